@@ -1,0 +1,23 @@
+"""Exact queries on compositional models, over any semifield."""
+
+from tensorcomp.errors import (
+    FormatError,
+    ImpossibleEvidenceError,
+    TensorcompError,
+    TooLargeError,
+    UndefinedCompositionError,
+)
+from tensorcomp.semifields import Semifield
+from tensorcomp.tables.table import Table
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FormatError",
+    "ImpossibleEvidenceError",
+    "Semifield",
+    "Table",
+    "TensorcompError",
+    "TooLargeError",
+    "UndefinedCompositionError",
+]

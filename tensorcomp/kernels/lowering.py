@@ -1,0 +1,86 @@
+"""What Numba makes of the primitives in `jit`. Importing this module imports Numba."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numba
+from numba import types
+from numba.extending import intrinsic, overload, register_jitable
+
+from tensorcomp.kernels import jit
+
+_OPTIONS = {"fastmath": set(jit.FAST_MATH), "forceinline": True}
+
+
+def compile(function: FunctionType, on_disk: bool, fast_math: set[str] | bool) -> Any:
+    """A lazy dispatcher for a kernel."""
+    options = {"nogil": True, "fastmath": fast_math, "error_model": "numpy"}
+    try:
+        return numba.njit(function, cache=on_disk, **options)
+    except RuntimeError:  # Neither the installation nor the user's cache folder can be written.
+        return numba.njit(function, **options)
+
+
+def register(function: Callable[..., Any], fast_math: set[str]) -> None:
+    """Let kernels call a function."""
+    register_jitable(fastmath=fast_math, error_model="numpy", forceinline=True)(function)
+
+
+def _operation(position: int) -> Callable[..., Any]:
+    def choose(ring, x, y):  # type: ignore[no-untyped-def]  # Numba compares the signatures.
+        scalar = ring.instance_class.scalars[position]
+        if isinstance(scalar, FunctionType):
+            scalar = numba.njit(scalar, **_OPTIONS)
+        number = ring[0]
+        return lambda ring, x, y: number(scalar(x, y))
+
+    return choose
+
+
+overload(jit.add, jit_options=_OPTIONS)(_operation(0))
+overload(jit.multiply, jit_options=_OPTIONS)(_operation(1))
+
+
+@intrinsic
+def _pointer(_: Any, source: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start, distance = arguments
+        if isinstance(source, types.Array):
+            start = context.make_array(source)(context, builder, start).data
+        return builder.gep(start, [distance], inbounds=True)
+
+    if isinstance(source, types.Array) and source.layout != "C":
+        return None
+    return types.CPointer(source.dtype)(source, types.intp), generate
+
+
+overload(jit.at, jit_options=_OPTIONS)(
+    lambda array, offset: lambda array, offset: _pointer(array, offset)
+)
+
+
+def _range_mask() -> int:
+    """FE_OVERFLOW | FE_UNDERFLOW, whose values differ by platform, found by provoking both."""
+    library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+
+    def flags_after(x: float, y: float) -> int:
+        library.feclearexcept(library.fetestexcept(0x3F))
+        _ = x * y
+        return int(library.fetestexcept(0x3F))
+
+    inexact = flags_after(0.1, 0.3)
+    return (flags_after(1e300, 1e300) | flags_after(1e-300, 1e-300)) & ~inexact
+
+
+_RANGE = _range_mask()
+_test = types.ExternalFunction("fetestexcept", types.intc(types.intc))
+_clear = types.ExternalFunction("feclearexcept", types.intc(types.intc))
+
+# Testing is far cheaper than clearing, and the flags are seldom set.
+overload(jit.clear_range_flags)(lambda: lambda: _clear(_RANGE) if _test(_RANGE) else 0)
+overload(jit.range_flags)(lambda: lambda: _test(_RANGE))

@@ -1,0 +1,62 @@
+"""Running kernels on every core.
+
+Kernels release the GIL, so an ordinary pool does it. Numba's own pools are unsafe under either
+threads or `fork`.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import TypeVar
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
+PARALLEL_WORK = 200_000
+"""Operations below which waking another thread costs more than it saves."""
+
+_worker = threading.local()
+
+
+def cores() -> int:
+    """The threads to use: the cores that this process may run on, or `OMP_NUM_THREADS`."""
+    if getattr(_worker, "busy", False):
+        return 1
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(usable or 1, int(asked)) if asked.isdigit() else usable or 1)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool per process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(os.cpu_count(), "tensorcomp")
+
+
+def in_parallel(function: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
+    """`function` of each part, with a thread for each. The caller's thread takes the first."""
+    if len(parts) <= 1 or cores() == 1:
+        return [function(part) for part in parts]
+
+    def work(part: Part) -> Result:
+        _worker.busy = True
+        try:
+            return function(part)
+        finally:
+            _worker.busy = False
+
+    others = [_pool(os.getpid()).submit(work, part) for part in parts[1:]]
+    return [work(parts[0]), *(other.result() for other in others)]
+
+
+def shares(count: int, work: float) -> list[range]:
+    """`range(count)` in equal parts, one for each thread that `work` operations can keep busy."""
+    parts = (
+        1 if work < PARALLEL_WORK else max(1, min(cores(), count, int(2 * work / PARALLEL_WORK)))
+    )
+    return [range(a, b) for a, b in pairwise(count * k // parts for k in range(parts + 1))]

@@ -1,0 +1,162 @@
+"""The states of a variable, and the alignment of tables by them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from tensorcomp.errors import TensorcompError, unknown
+from tensorcomp.semifields import Array
+
+_LISTED = 2**20
+"""Unlabelled states are shown as a tuple up to this many, and as a range beyond."""
+
+
+class Domain:
+    """The states of one variable, in order.
+
+    They are held as a range when unlabelled, and otherwise as a tuple or, so that a million
+    labels need no million objects, as a NumPy array of distinct labels.
+    """
+
+    def __init__(self, source: range | tuple[Hashable, ...] | Array) -> None:
+        self.source = source
+        self.size = len(source)
+        self.labelled = not isinstance(source, range)
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def unlabelled(size: int) -> Domain:
+        """The states 0 to `size` - 1."""
+        return Domain(range(size))
+
+    @staticmethod
+    def of(labels: Iterable[Hashable] | Domain, variable: str) -> Domain:
+        """The states that a user lists, checked."""
+        if isinstance(labels, Domain):
+            return labels
+        if isinstance(labels, str | set | frozenset) or not isinstance(labels, Iterable):
+            raise TensorcompError(f"The states of {variable!r} must be a list, not {labels!r}.")
+        domain = Domain(tuple(_listed(labels) if isinstance(labels, np.ndarray) else labels))
+        if len(domain.positions) < domain.size:
+            twice = Counter(domain.labels).most_common(1)[0][0]
+            raise TensorcompError(f"{variable!r} has the state {twice!r} twice.")
+        return domain
+
+    @cached_property
+    def labels(self) -> Sequence[Hashable]:
+        """The states as Python objects."""
+        if isinstance(self.source, np.ndarray):
+            return tuple(_listed(self.source))
+        return tuple(self.source) if self.size <= _LISTED else self.source
+
+    @cached_property
+    def positions(self) -> Mapping[Hashable, int]:
+        """The position of each state."""
+        if isinstance(self.labels, range):
+            return _Identity(self.labels)
+        return dict(zip(self.labels, range(self.size)))
+
+    def position(self, label: Hashable, variable: str) -> int:
+        """The position of a state that a user names."""
+        try:
+            return self.positions[label]
+        except (KeyError, TypeError):
+            raise unknown("state", label, self.labels, f" of {variable!r}") from None
+
+    def union(self, other: Domain, variable: str) -> tuple[Domain, Array | None]:
+        """These states and then the other's new ones, and where the other's are among them.
+
+        The positions are None when they are 0, 1, 2 and so on.
+        """
+        if other is self:
+            return self, None
+        if not self.labelled and not other.labelled:
+            if self.size != other.size:
+                raise TensorcompError(
+                    f"{variable!r} has {self.size} states in one table and {other.size} in "
+                    "another. Give both tables `states=` so that they align by label."
+                )
+            return self, None
+        if self.labels == other.labels:
+            return self, None
+        positions = np.array([self.positions.get(label, -1) for label in other.labels], np.intp)
+        new = np.flatnonzero(positions < 0)
+        if self.labelled != other.labelled and len(new) == other.size:
+            raise TensorcompError(
+                f"{variable!r} has labelled states in one table and unlabelled ones in another. "
+                "Tables align by label, so give both `states=`."
+            )
+        positions[new] = np.arange(self.size, self.size + len(new))
+        labels = (*self.labels, *(other.labels[k] for k in new))
+        return (Domain(labels) if len(new) else self), positions
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Domain, (self.source,)
+
+
+def _listed(labels: Array) -> list[Hashable]:
+    if labels.dtype.kind in "mM" and np.datetime_data(labels.dtype)[0] == "ns":
+        return list(labels)  # `tolist` would give bare integers.
+    return labels.tolist()
+
+
+class _Identity(Mapping[Hashable, int]):
+    """The positions of more unlabelled states than are worth listing."""
+
+    def __init__(self, states: range) -> None:
+        self._states = states
+
+    def __getitem__(self, label: Hashable) -> int:
+        if isinstance(label, int | np.integer) and int(label) in self._states:
+            return int(label)
+        raise KeyError(label)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._states)
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+
+class States(Mapping[str, Sequence[Hashable]]):
+    """A read-only mapping from each variable to its states."""
+
+    def __init__(self, domains: Mapping[str, Domain]) -> None:
+        self._domains = domains
+
+    def __getitem__(self, variable: str) -> Sequence[Hashable]:
+        if variable not in self._domains:
+            raise unknown("variable", variable, self._domains)
+        return self._domains[variable].labels
+
+    def __contains__(self, variable: object) -> bool:
+        return variable in self._domains
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._domains)
+
+    def __len__(self) -> int:
+        return len(self._domains)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def variable_names(variables: str | Iterable[str]) -> tuple[str, ...]:
+    """The variables that an argument names: a string is one, and a list is several."""
+    if isinstance(variables, str):
+        return (variables,)
+    if isinstance(variables, set | frozenset):
+        variables = sorted(variables, key=str)
+    names = tuple(variables) if isinstance(variables, Iterable) else (variables,)
+    for name in names:
+        if not isinstance(name, str):
+            raise TensorcompError(f"A variable is named by a string, not by {name!r}.")
+    if len(set(names)) < len(names):
+        raise TensorcompError(f"{Counter(names).most_common(1)[0][0]!r} is named twice.")
+    return names

@@ -1,0 +1,81 @@
+"""Between users' arrays and tensors."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from tensorcomp.errors import TensorcompError
+from tensorcomp.kernels.contraction import entries
+from tensorcomp.kernels.tensor import Dense, Sparse, Tensor
+from tensorcomp.semifields import AND, Semifield
+
+
+def _is_instance(value: Any, module: str, kind: str) -> bool:
+    """`isinstance`, without importing a library that the user hasn't."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
+
+
+def to_tensor(values: Any, semifield: Semifield, owner: str, copy: bool = True) -> Tensor:
+    """A user's array as a checked tensor on the indices 0, 1, 2 and so on."""
+    tensor: Tensor
+    if _is_instance(values, "torch", "Tensor") or _is_instance(values, "jax", "Array"):
+        return Dense(tuple(range(values.ndim)), values)
+    if _is_instance(values, "sparse", "SparseArray"):
+        coo = values.asformat("coo")
+        tensor = _sparse(coo.shape, coo.coords, coo.data, coo.fill_value, semifield, owner, copy)
+    elif "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values):
+        coo = values.tocoo(copy=True)
+        coo.sum_duplicates()
+        tensor = _sparse(coo.shape, coo.coords, coo.data, semifield.zero, semifield, owner, copy)
+    else:
+        try:
+            array = np.array(values, copy=copy or None, order="C" if copy else "K")
+        except ValueError as error:
+            raise TensorcompError(f"{owner} is not a rectangular array of numbers.") from error
+        tensor = Dense(tuple(range(array.ndim)), array)
+    return tensor.holding(checked(tensor.values, semifield, owner))
+
+
+def checked(values: Any, semifield: Semifield, owner: str) -> Any:
+    """A NumPy array, refused unless it lies in the semifield's set, in a type that suits it."""
+    if values.dtype.kind not in "biuf":
+        raise TensorcompError(f"{owner} must hold numbers, not values of type {values.dtype}.")
+    semifield.check(values, owner)
+    if semifield.multiply is AND or semifield.definition is not None:
+        converted = values.astype(semifield.dtype, copy=False)
+        if converted is not values and (converted != values).any():
+            raise TensorcompError(f"{owner} must hold {semifield.members} for {semifield.name}.")
+        return converted
+    if values.dtype.kind == "f":
+        return values if values.dtype.itemsize in (4, 8) else values.astype(np.float64)
+    # Integers count exactly, but can't hold a zero that is infinite.
+    exact = semifield.zero == 0 and (values.dtype != np.uint64 or values.max(initial=0) < 2**63)
+    return values.astype(np.int64 if exact else np.float64, copy=False)
+
+
+def _sparse(
+    shape: Any, coords: Any, data: Any, fill: Any, semifield: Semifield, owner: str, copy: bool
+) -> Sparse:
+    if fill != semifield.zero:
+        raise TensorcompError(
+            f"{owner} has fill_value={fill}, but an absent entry is the semifield's zero, which "
+            f"in {semifield.name} is {semifield.zero}. Build it with fill_value={semifield.zero}."
+        )
+    columns = tuple(np.array(column, np.intp, copy=copy or None) for column in coords)
+    values = np.array(data, copy=copy or None)
+    return Sparse(tuple(range(len(shape))), tuple(map(int, shape)), columns, values, True)
+
+
+def to_coo(tensor: Tensor, semifield: Semifield) -> Any:
+    """A tensor as a `sparse.COO` whose fill value is the semifield's zero."""
+    import sparse
+
+    present = entries(tensor, semifield)
+    coords = np.array(present.coords, np.intp).reshape(len(present.shape), len(present.values))
+    zero = present.values.dtype.type(semifield.zero)
+    return sparse.COO(
+        coords, present.values.copy(), present.shape, has_duplicates=False, fill_value=zero
+    )

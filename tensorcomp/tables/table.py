@@ -1,0 +1,185 @@
+"""The table: one distribution or cube over a few named variables."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorcomp.errors import TensorcompError, unknown
+from tensorcomp.kernels.contraction import coalesced, densified, sum_out
+from tensorcomp.kernels.tensor import Dense, Tensor
+from tensorcomp.semifields import Array, Semifield, semifield_named
+from tensorcomp.tables.domain import Domain, States, variable_names
+from tensorcomp.tables.storage import to_coo, to_tensor
+
+if TYPE_CHECKING:
+    from tensorcomp.model import Model
+
+
+class Table:
+    """Values in a semifield, one for each tuple of states of some variables. Immutable.
+
+    >>> weather = Table(
+    ...     [[0.2, 0.1], [0.0, 0.7]], ["rain", "sky"],
+    ...     states={"rain": ["yes", "no"], "sky": ["grey", "blue"]},
+    ... )
+    >>> weather.marginal("sky").to_numpy()
+    array([0.2, 0.8])
+
+    Args:
+        values: One axis per variable: anything that NumPy reads, a `sparse` or SciPy sparse
+            array, a torch tensor or a JAX array. An absent entry is the semifield's zero.
+        variables: The name of each axis. A string is one variable.
+        states: The labels of each variable's states, where they aren't 0, 1, 2 and so on.
+        semifield: Its name, or a `Semifield`.
+        name: What formulas and errors call the table.
+    """
+
+    __slots__ = ("_domains", "_name", "_semifield", "_tensor", "_variables")
+    _tensor: Tensor
+    _variables: tuple[str, ...]
+    _domains: tuple[Domain, ...]
+    _semifield: Semifield
+    _name: str | None
+
+    def __init__(
+        self,
+        values: Any,
+        variables: str | Iterable[str],
+        *,
+        states: Mapping[str, Iterable[Hashable]] | None = None,
+        semifield: str | Semifield = "sum-product",
+        name: str | None = None,
+    ) -> None:
+        self._variables = variable_names(variables)
+        self._semifield = semifield_named(semifield)
+        self._name = name
+        owner = f"Table {name!r}" if name else f"The table on {list(self._variables)}"
+        self._tensor = to_tensor(values, self._semifield, owner)
+        self._domains = _domains(self._variables, self._tensor.shape, states, owner)
+
+    @classmethod
+    def _of(
+        cls,
+        tensor: Tensor,
+        variables: tuple[str, ...],
+        domains: tuple[Domain, ...],
+        semifield: Semifield,
+        name: str | None = None,
+    ) -> Table:
+        """A table of parts known to be right: the tensor's axes are the variables, in order."""
+        table = object.__new__(cls)
+        table._tensor = tensor
+        table._variables = variables
+        table._domains = domains
+        table._semifield = semifield
+        table._name = name
+        return table
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables, in the order of the axes."""
+        return self._variables
+
+    @property
+    def states(self) -> Mapping[str, Sequence[Hashable]]:
+        """Each variable's states, in the order of its axis."""
+        return States(dict(zip(self._variables, self._domains)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of states of each variable."""
+        return self._tensor.shape
+
+    @property
+    def semifield(self) -> str:
+        """The name of the semifield."""
+        return self._semifield.name
+
+    @property
+    def name(self) -> str | None:
+        """What formulas and errors call the table."""
+        return self._name
+
+    @property
+    def nnz(self) -> int:
+        """The number of cells that are not the semifield's zero."""
+        values = coalesced(self._tensor, self._semifield).values
+        return int((values != self._semifield.zero).sum())
+
+    def marginal(self, variables: str | Iterable[str]) -> Table:
+        """The semifield's sum over all other variables, with axes in the order asked."""
+        names = variable_names(variables)
+        for name in names:
+            if name not in self._variables:
+                raise unknown("variable", name, self._variables)
+        axes = [self._variables.index(name) for name in names]
+        keep = tuple(self._tensor.indices[axis] for axis in axes)
+        tensor = sum_out(self._tensor, keep, self._semifield).ordered(keep)
+        return Table._of(tensor, names, tuple(self._domains[a] for a in axes), self._semifield)
+
+    def to_numpy(self) -> Array:
+        """Every cell, in a new NumPy array."""
+        if type(self._tensor) is Dense:
+            return np.array(self._tensor.values)
+        return densified(self._tensor, self._semifield).values
+
+    def to_sparse(self) -> Any:
+        """A `sparse.COO` whose fill value is the semifield's zero."""
+        return to_coo(self._tensor, self._semifield)
+
+    def __getitem__(self, states: Any) -> Any:
+        """The value at one state of each variable, given by label: `table["yes", "grey"]`."""
+        labels = (states,) if len(self._variables) == 1 else states
+        if not isinstance(labels, tuple) or len(labels) != len(self._variables):
+            raise TensorcompError(f"Give one state for each of {list(self._variables)}.")
+        where = zip(self._tensor.indices, self._domains, labels, self._variables)
+        cell = self._tensor.at({i: domain.position(s, v) for i, domain, s, v in where})
+        return densified(cell, self._semifield).values.item()
+
+    __iter__ = None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __rshift__(self, other: Table | Model) -> Model:
+        """The composition of this table with a table or a model."""
+        from tensorcomp.model import compose  # The one import against the layers.
+
+        return compose(self, other)
+
+
+def _domains(
+    variables: tuple[str, ...],
+    shape: tuple[int, ...],
+    states: Mapping[str, Iterable[Hashable]] | None,
+    owner: str,
+) -> tuple[Domain, ...]:
+    if len(shape) != len(variables):
+        hint = " A string is one variable; pass a list for several." if len(variables) == 1 else ""
+        raise TensorcompError(
+            f"{owner} has {len(shape)} axes, but {len(variables)} variables.{hint}"
+        )
+    if states is None:
+        return tuple(map(Domain.unlabelled, shape))
+    if not isinstance(states, Mapping):
+        raise TensorcompError(f"{owner} needs `states` as a mapping from variables to labels.")
+    domains = []
+    for variable, size in zip(variables, shape):
+        labelled = variable in states
+        domain = Domain.of(states[variable], variable) if labelled else Domain.unlabelled(size)
+        if domain.size != size:
+            raise TensorcompError(
+                f"{owner} has {size} entries along {variable!r}, but {domain.size} states for it."
+            )
+        domains.append(domain)
+    # A mapping may serve many tables, but one that labels some of this one's variables and names
+    # something close to another is a misspelling.
+    if missing := [variable for variable in variables if variable not in states]:
+        spare = {str(key).casefold().strip(): key for key in states if key not in variables}
+        for variable in missing:
+            if variable.casefold() in spare:
+                raise unknown("variable", spare[variable.casefold()], variables, " in `states`")
+    return tuple(domains)
