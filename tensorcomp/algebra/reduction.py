@@ -1,0 +1,218 @@
+"""The reduced formula of a marginal: section 6 of the paper, mended.
+
+The value of `u ▷ w` is `u w / w[Z]`, so that of a whole expression is the product of its tables
+over one denominator for each node. A marginal is reduced by four rules.
+
+prune     Drop each right side that introduces nothing needed (`Tree.prune`).
+merge     Add up the powers of equal factors, so that `x / x` vanishes.
+cancel    Drop `P / sum_V{P}` when all of V is summed and no other factor mentions V.
+split     Give each group of factors that summed variables connect a sum of its own.
+
+They need distributivity and the inverse, with inverse(zero) = zero. They are exact on valid
+interpretations and only there, which is why validity is always checked.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import TypeAlias
+
+from tensorcomp.algebra.tree import Tree
+from tensorcomp.errors import TooLargeError
+
+MAX_SIZE = 2_000_000
+"""Factors that the denominators of an expression may hold in all, beyond 20 for each table."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Symbol:
+    """One occurrence of a table."""
+
+    position: int
+    variables: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Sum:
+    """A product summed over the `bound` variables. A `Reducer` makes each distinct sum once."""
+
+    position: int
+    """That of its first factor."""
+    variables: tuple[int, ...]
+    """The free ones."""
+    bound: tuple[int, ...]
+    factors: tuple[tuple[Factor, int], ...]
+
+
+Factor: TypeAlias = Symbol | Sum
+Product: TypeAlias = dict[Factor, int]
+"""Factors and their powers. Denominators have negative ones."""
+
+
+class Reducer:
+    """The formulas of one expression. It is safe to share between threads.
+
+    Args:
+        scopes: The variables of each table.
+        ends: The shape of the expression.
+        blocks: The number of tables of each term.
+    """
+
+    def __init__(
+        self, scopes: Sequence[tuple[int, ...]], ends: Sequence[int], blocks: Sequence[int]
+    ) -> None:
+        self.symbols = [Symbol(position, scope) for position, scope in enumerate(scopes)]
+        self._firsts = [0, *accumulate(blocks)]
+        if len(scopes) > len(blocks):
+            scopes = [_variables(self.symbols_of(term)) for term in range(len(blocks))]
+        self.tree = Tree(scopes, ends)
+        self._denominators: dict[int, Product] = {}
+        self._sums: dict[tuple[object, ...], Sum] = {}
+        self._room = MAX_SIZE + 20 * len(scopes)
+
+    def symbols_of(self, term: int) -> list[Symbol]:
+        """The tables whose product a term stands for."""
+        return self.symbols[self._firsts[term] : self._firsts[term + 1]]
+
+    def summand(self, need: Collection[int], key: int = 0) -> Product:
+        """The product whose sum over all other variables is the marginal on `need`.
+
+        The marginal is that of the subexpression starting at `key`.
+        """
+        return cancel(self.product(self.tree.prune(key, need)), set(need))
+
+    def marginal(self, need: Collection[int], key: int = 0) -> Product:
+        """The same marginal, with its sums in place."""
+        return self.split(self.summand(need, key), set(need))
+
+    def product(self, terms: Sequence[int]) -> Product:
+        """The value of a pruned subexpression, given by its terms in order."""
+        product: Product = {}
+        for term in terms:
+            for symbol in self.symbols_of(term):
+                product[symbol] = 1
+            if term != terms[0]:
+                _divide(product, self.denominator(term).items())
+        return product
+
+    def denominator(self, node: int) -> Product:
+        """The marginal of a node's right side on the shared variables."""
+        known, tree = self._denominators, self.tree
+        if node not in known:
+            # A denominator is made of denominators further right, so those come first.
+            pruned: dict[int, list[int]] = {}
+            waiting = [node]
+            while waiting:
+                each = waiting.pop()
+                if each not in known and each not in pruned:
+                    pruned[each] = terms = tree.prune(each, tree.shared[each])
+                    self._spend(len(terms))
+                    waiting += terms[1:]
+            for each in sorted(pruned, reverse=True):
+                shared = set(tree.shared[each])
+                known[each] = self.split(cancel(self.product(pruned[each]), shared), shared)
+        return known[node]
+
+    def split(self, product: Product, keep: Collection[int]) -> Product:
+        """`product` summed over the variables outside `keep`."""
+        result: Product = {}
+        for group in connected(list(product), keep):
+            variables = _variables(group)
+            bound = tuple(sorted(v for v in variables if v not in keep))
+            if not bound:
+                _divide(result, [(group[0], -product[group[0]])])
+                continue
+            group.sort(key=_rank)
+            factors = tuple((factor, product[factor]) for factor in group)
+            free = tuple(v for v in variables if v in keep)
+            new = Sum(group[0].position, free, bound, factors)
+            _divide(result, [(self._sums.setdefault((bound, factors), new), -1)])
+        return result
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise TooLargeError(
+                f"The denominators of this expression have more than {MAX_SIZE:,} factors. They "
+                "grow as the square of the depth of nesting on the right, so regroup to the left."
+            )
+
+
+def cancel(product: Product, keep: Collection[int]) -> Product:
+    """Remove, in place, each denominator that the sum outside `keep` would reproduce."""
+    candidates = [
+        factor
+        for factor, power in reversed(product.items())
+        if power < 0 and type(factor) is Sum and not any(map(keep.__contains__, factor.bound))
+    ]
+    while candidates:
+        mentions = _mentions(product.items())
+        remaining = []
+        for denominator in candidates:
+            if _reproduced(denominator, product, mentions):
+                gone = [*denominator.factors, (denominator, -1)]
+                _divide(product, gone)
+                mentions.subtract(_mentions(gone))
+            else:
+                remaining.append(denominator)
+        candidates = remaining if len(remaining) < len(candidates) else []
+    return product
+
+
+def _reproduced(denominator: Sum, product: Product, mentions: Counter[int]) -> bool:
+    factors = denominator.factors
+    if len(factors) == 1 and mentions[denominator.bound[0]] > 1:
+        return False
+    if product.get(denominator, 0) >= 0 or any(product.get(f) != power for f, power in factors):
+        return False
+    inside = _mentions(factors)
+    return all(mentions[variable] == inside[variable] for variable in denominator.bound)
+
+
+def connected(factors: Sequence[Factor], keep: Collection[int]) -> list[list[Factor]]:
+    """The groups of factors that variables outside `keep` connect, in order."""
+    if len(factors) == 1:
+        return [list(factors)]
+    users: dict[int, list[Factor]] = {}
+    for factor in factors:
+        for variable in factor.variables:
+            if variable not in keep:
+                users.setdefault(variable, []).append(factor)
+    groups, seen = [], set()
+    for factor in factors:
+        if factor not in seen:
+            seen.add(factor)
+            groups.append(group := [factor])
+            for member in group:
+                for variable in member.variables:
+                    for user in users.pop(variable, ()):
+                        if user not in seen:
+                            seen.add(user)
+                            group.append(user)
+    return groups
+
+
+def _divide(product: Product, divisor: Iterable[tuple[Factor, int]]) -> None:
+    for factor, power in divisor:
+        if left := product.get(factor, 0) - power:
+            product[factor] = left
+        else:
+            del product[factor]
+
+
+def _mentions(factors: Iterable[tuple[Factor, int]]) -> Counter[int]:
+    return Counter(chain.from_iterable([f.variables * abs(power) for f, power in factors]))
+
+
+def _variables(factors: Iterable[Factor]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(chain.from_iterable([factor.variables for factor in factors])))
+
+
+def _rank(factor: Factor) -> tuple[object, ...]:
+    """An order that depends on the factors alone, not on which queries came before."""
+    if isinstance(factor, Symbol):
+        return factor.position, 0
+    return factor.position, len(factor.factors), factor.bound, factor.variables

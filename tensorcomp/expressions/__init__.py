@@ -1,0 +1,1 @@
+"""Compositional expressions: sets of variables joined by ▷, with no numbers attached."""
