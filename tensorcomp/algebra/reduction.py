@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import TypeAlias
 
 from tensorcomp.algebra.tree import Tree
@@ -132,6 +132,11 @@ class Reducer:
             _divide(result, [(self._sums.setdefault((bound, factors), new), -1)])
         return result
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Sums nest as deeply as the expression, and pickle would recurse through them.
+        blocks = [stop - start for start, stop in pairwise(self._firsts)]
+        return Reducer, ([symbol.variables for symbol in self.symbols], self.tree.ends, blocks)
+
     def _spend(self, size: int) -> None:
         self._room -= size
         if self._room < 0:
@@ -193,6 +198,20 @@ def connected(factors: Sequence[Factor], keep: Collection[int]) -> list[list[Fac
                             seen.add(user)
                             group.append(user)
     return groups
+
+
+def sums_within(factors: Iterable[Factor]) -> list[Sum]:
+    """The sums among some factors and inside them, each once and after all that it holds."""
+    done: dict[Sum, None] = {}
+    waiting = [(factor, False) for factor in factors][::-1]
+    while waiting:
+        factor, opened = waiting.pop()
+        if isinstance(factor, Sum) and factor not in done:
+            if opened:
+                done[factor] = None
+            else:
+                waiting += [(factor, True), *((f, False) for f, _ in reversed(factor.factors))]
+    return list(done)
 
 
 def _divide(product: Product, divisor: Iterable[tuple[Factor, int]]) -> None:
