@@ -93,7 +93,8 @@ class Reducer:
         product: Product = {}
         for term in terms:
             for symbol in self.symbols_of(term):
-                product[symbol] = 1
+                if product.setdefault(symbol, 1) < 0:  # An earlier denominator holds it.
+                    del product[symbol]
             if term != terms[0]:
                 _divide(product, self.denominator(term).items())
         return product
@@ -104,13 +105,15 @@ class Reducer:
         if node not in known:
             # A denominator is made of denominators further right, so those come first.
             pruned: dict[int, list[int]] = {}
-            waiting = [node]
+            waiting, size = [node], 0
             while waiting:
                 each = waiting.pop()
                 if each not in known and each not in pruned:
                     pruned[each] = terms = tree.prune(each, tree.shared[each])
-                    self._spend(len(terms))
+                    size += len(terms)
+                    self._require_room(size)
                     waiting += terms[1:]
+            self._room -= size
             for each in sorted(pruned, reverse=True):
                 shared = set(tree.shared[each])
                 known[each] = self.split(cancel(self.product(pruned[each]), shared), shared)
@@ -137,9 +140,8 @@ class Reducer:
         blocks = [stop - start for start, stop in pairwise(self._firsts)]
         return Reducer, ([symbol.variables for symbol in self.symbols], self.tree.ends, blocks)
 
-    def _spend(self, size: int) -> None:
-        self._room -= size
-        if self._room < 0:
+    def _require_room(self, size: int) -> None:
+        if size > self._room:
             raise TooLargeError(
                 f"The denominators of this expression have more than {MAX_SIZE:,} factors. They "
                 "grow as the square of the depth of nesting on the right, so regroup to the left."
