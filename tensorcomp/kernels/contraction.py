@@ -1,14 +1,27 @@
 """One step of arithmetic on tensors of either kind, by the kernel that suits their real sizes.
 
 All operands of one call hold NumPy arrays of one type. A result may be dense or sparse, with
-its axes in any order; the order of `keep` is the one preferred.
+its axes in any order; the order of `keep` is the one preferred. Integers are exact: a result
+that might not fit in int64 raises `OutOfRangeError`.
 """
 
 from __future__ import annotations
 
-from tensorcomp.kernels import arrays
-from tensorcomp.kernels.tensor import Dense, Indices, Sparse, Tensor
-from tensorcomp.semifields import Semifield
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorcomp.errors import OutOfRangeError
+from tensorcomp.kernels import arrays, choice, codes, conversion, gather, joins, matmul
+from tensorcomp.kernels.jit import worth_compiling
+from tensorcomp.kernels.memory import require_memory
+from tensorcomp.kernels.tensor import MAX_AXES, Dense, Indices, Sparse, Tensor, is_foreign
+from tensorcomp.semifields import LOG, TIMES, Semifield
+
+_INT64 = np.dtype(np.int64)
+_WORTH_SAMPLING = 2**17
+"""Products from which the zeros of a dense operand are looked for."""
 
 
 def contract(
@@ -29,19 +42,174 @@ def contract(
     Raises:
         TooLargeError: Before allocating more than that.
     """
-    a, b = densified(a, semifield), densified(b, semifield)
-    return arrays.contract(a, b, keep, semifield)
+    if is_foreign(a) or is_foreign(b):
+        return arrays.contract(densified(a, semifield), densified(b, semifield), keep, semifield)
+    if a.values.dtype == _INT64:
+        _require_exact(semifield, lambda a, b: _contract(a, b, keep, semifield, mask, limit), a, b)
+    return _contract(a, b, keep, semifield, mask, limit)
+
+
+def _contract(
+    a: Tensor,
+    b: Tensor,
+    keep: Indices,
+    semifield: Semifield,
+    mask: Tensor | None,
+    limit: float | None,
+) -> Tensor:
+    if (
+        type(a) is Dense
+        and type(b) is Dense
+        and a.values.size * b.values.size <= choice.TINY
+        and len(keep) <= MAX_AXES
+    ):
+        return arrays.contract(a, b, keep, semifield)
+    sizes = dict(zip(a.indices + b.indices, a.shape + b.shape))
+    if not (a.values.size and b.values.size):
+        return _nothing({i: sizes[i] for i in keep if i in sizes}, a.values.dtype)
+    keep = tuple([i for i in keep if i in sizes])
+    a, b = _summed_alone(a, b, keep, semifield), _summed_alone(b, a, keep, semifield)
+    extents = choice.Extents.of(a.indices, b.indices, keep, sizes)
+    left, right = _entry_count(a, b, extents, semifield), _entry_count(b, a, extents, semifield)
+    kernel = choice.kernel_for(extents, left, right, semifield)
+    if kernel == "gather" and not choice.left_is_sparser(extents, left, right):
+        a, b = b, a
+    if kernel == "gather" and len(b.indices) <= MAX_AXES:
+        return gather.contract(
+            _sparse(a, semifield, limit), _dense(b, semifield, limit), keep, semifield, limit
+        )
+    if kernel in ("gather", "sparse") or max(len(a.indices), len(b.indices)) > MAX_AXES:
+        return _contract_sparse(a, b, keep, semifield, mask, limit)
+    require_memory(extents.cells[2] * a.values.itemsize, "A dense product", limit)
+    a, b = _dense(a, semifield, limit), _dense(b, semifield, limit)
+    return _contract_dense(a, b, keep, semifield, extents)
+
+
+def _contract_dense(
+    a: Dense, b: Dense, keep: Indices, semifield: Semifield, extents: choice.Extents
+) -> Dense:
+    kernel = choice.dense_kernel(extents, semifield, a.values.dtype.kind == "i")
+    if kernel == "blas" and semifield is LOG:
+        return matmul.contract(a, b, keep, semifield)
+    # NumPy does some hundred products in the time of one iteration in Python.
+    if kernel in ("numpy", "blas") or not worth_compiling(extents.work / 100):
+        return arrays.contract(a, b, keep, semifield)
+    if kernel == "blocked":
+        return matmul.contract(a, b, keep, semifield)
+    return arrays.contract(a, b, keep, semifield)  # LOOPS
+
+
+def _contract_sparse(
+    a: Tensor,
+    b: Tensor,
+    keep: Indices,
+    semifield: Semifield,
+    mask: Tensor | None,
+    limit: float | None,
+) -> Tensor:
+    if a.values.size < b.values.size:
+        a, b = b, a
+    for first, second in ((a, b), (b, a)):
+        if all(i in first.indices for i in second.indices):
+            return gather.scale(_sparse(first, semifield, limit), second, keep, semifield)
+    # A small result is summed from a stream of the larger operand. Otherwise the rows are those
+    # of the first index to be kept, so that the result comes out in the order preferred.
+    sizes = dict(zip(a.indices + b.indices, a.shape + b.shape))
+    leading = next(i for i in keep if (i in a.indices) != (i in b.indices))
+    if leading in b.indices and math.prod([sizes[i] for i in keep]) > a.values.size // 4:
+        a, b = b, a
+    a, b = _sparse(a, semifield, limit), _sparse(b, semifield, limit)
+    if not (a.values.size and b.values.size):
+        return _nothing({i: sizes[i] for i in keep}, a.values.dtype)
+    return joins.contract(a, b, keep, semifield, mask, limit)
+
+
+def _nothing(sizes: dict[int, int], dtype: np.dtype[np.generic]) -> Sparse:
+    coords = (np.empty(0, np.intp),) * len(sizes)
+    return Sparse(tuple(sizes), tuple(sizes.values()), coords, np.empty(0, dtype), True, True)
+
+
+def _summed_alone(a: Tensor, other: Tensor, keep: Indices, semifield: Semifield) -> Tensor:
+    """`a` summed over the indices that nothing else needs."""
+    needed = tuple([i for i in a.indices if i in keep or i in other.indices])
+    if len(needed) == len(a.indices):
+        return a
+    return (
+        gather.projected(a, needed) if isinstance(a, Sparse) else _sum_dense(a, needed, semifield)
+    )
+
+
+def _entry_count(
+    a: Tensor, other: Tensor, extents: choice.Extents, semifield: Semifield
+) -> float | None:
+    """The cells of `a` that are not zero, or None if it had better count as full."""
+    if isinstance(a, Sparse):
+        return len(a.values)
+    if isinstance(other, Sparse):
+        lookup = all(i in other.indices for i in a.indices)
+        return None if lookup else conversion.estimated_entries(a, semifield)
+    if extents.work < _WORTH_SAMPLING:
+        return None
+    # Leaving dense storage has a cost of its own, so it takes more zeros than staying out of it.
+    count = conversion.estimated_entries(a, semifield)
+    return count if count * (16 + 2 * extents.axes) < a.values.size else None
+
+
+def _dense(a: Tensor, semifield: Semifield, limit: float | None = None) -> Dense:
+    return a if isinstance(a, Dense) else conversion.to_dense(a, semifield, limit)
+
+
+def _sparse(a: Tensor, semifield: Semifield, limit: float | None = None) -> Sparse:
+    return a if isinstance(a, Sparse) else conversion.to_sparse(a, semifield, limit)
+
+
+def _require_exact(semifield: Semifield, compute: Callable[..., Tensor], *operands: Tensor) -> None:
+    """Refuse a computation on integers unless its terms' magnitudes sum to less than 2^63."""
+    if semifield.definition is not None or semifield.multiply is not TIMES:
+        return
+    magnitudes = [np.abs(x.values, dtype=np.float64) for x in operands]
+    safe = 2.0**63 * (1 - 1e-9)
+    if math.prod([float(x.sum()) for x in magnitudes]) < safe:
+        return
+    bound = compute(*(x.holding(values) for x, values in zip(operands, magnitudes)))
+    if isinstance(bound, Sparse):
+        bound = conversion.in_order(bound, semifield)
+    if (greatest := bound.values.max(initial=0)) >= safe:
+        raise OutOfRangeError(
+            f"A sum of integers reaches about {greatest:.3g}, and int64 ends at 9.22e+18. "
+            "Give the values as floats to get it rounded."
+        )
 
 
 def sum_out(a: Tensor, keep: Indices, semifield: Semifield) -> Tensor:
     """`a` summed over its indices outside `keep`. A sparse result has distinct entries."""
-    return arrays.sum_out(densified(a, semifield), keep, semifield)
+    if isinstance(a, Dense) and is_foreign(a):
+        return arrays.sum_out(a, keep, semifield)
+    keep = tuple([i for i in keep if i in a.indices])
+    if len(keep) == len(a.indices) and (isinstance(a, Dense) or a.distinct):
+        return a
+    if a.values.dtype == _INT64:
+        _require_exact(semifield, lambda a: sum_out(a, keep, semifield), a)
+    if isinstance(a, Dense):
+        return _sum_dense(a, keep, semifield)
+    a = gather.projected(a, keep)
+    if 0 < math.prod(a.shape) <= codes.table_room(len(a.values)) and len(keep) <= MAX_AXES:
+        return conversion.to_dense(a, semifield)
+    return conversion.in_order(a, semifield)
+
+
+def _sum_dense(a: Dense, keep: Indices, semifield: Semifield) -> Tensor:
+    if not a.values.size:
+        return _nothing({i: a.shape[a.indices.index(i)] for i in keep}, a.values.dtype)
+    return arrays.sum_out(a, keep, semifield)
 
 
 def divide(a: Tensor, b: Tensor, semifield: Semifield) -> Tensor:
     """`a` times the inverse of `b`, whose indices it has. The inverse of zero is zero."""
-    a, b = densified(a, semifield), densified(b, semifield)
-    return a.holding(semifield.divide(a.values, arrays.spread(b, a.indices)))
+    if isinstance(a, Dense):
+        divisors = arrays.spread(densified(b, semifield), a.indices)
+        return a.holding(semifield.divide(a.values, divisors))
+    return a.holding(semifield.divide(a.values, codes.taken(*gather.lookup(a, b, semifield))))
 
 
 def coalesced(a: Tensor, semifield: Semifield) -> Tensor:
@@ -51,11 +219,14 @@ def coalesced(a: Tensor, semifield: Semifield) -> Tensor:
 
 def densified(a: Tensor, semifield: Semifield) -> Dense:
     """Every cell of `a`, with its axes in their order."""
-    if isinstance(a, Sparse) and not a.distinct:
-        raise NotImplementedError
-    return a.dense(semifield.zero)
+    if isinstance(a, Sparse) and a.values.dtype == _INT64:
+        a = coalesced(a, semifield)
+    return _dense(a, semifield)
 
 
 def entries(a: Tensor, semifield: Semifield) -> Sparse:
-    """The cells of `a` that are not zero, each once, with its axes in their order."""
-    return coalesced(a, semifield).ordered(a.indices).sparse(semifield.zero)
+    """The cells of `a` that are not zero, each once and in order, with its axes in their order."""
+    a = coalesced(a, semifield)
+    if isinstance(a, Dense):
+        return conversion.to_sparse(a, semifield)
+    return conversion.in_order(a.sparse(semifield.zero), semifield)

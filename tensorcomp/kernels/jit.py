@@ -20,6 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tensorcomp.kernels.threads import PARALLEL_WORK, in_parallel, shares
 from tensorcomp.semifields import SEMIFIELDS, Array, Operation, Semifield
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,8 +37,8 @@ class Ring(NamedTuple):
 
 
 def _ring_class(name: str, add: Operation, multiply: Operation) -> type[Ring]:
-    members = {"scalars": (add.scalar, multiply.scalar), "__slots__": (), "__module__": __name__}
-    return type(name, (Ring,), members)
+    members = {"scalars": (add.scalar, multiply.scalar), "names": (add.name, multiply.name)}
+    return type(name, (Ring,), {**members, "__slots__": (), "__module__": __name__})
 
 
 def _ring_name(semifield: Semifield) -> str:
@@ -81,6 +82,15 @@ def at(array: Array, offset: int) -> Array:
     counts no references, which is what lets loops over it be vectorised.
     """
     return array[offset:]
+
+
+def prefetch(array: Array, offset: int) -> None:
+    """Start loading an element into the cache, inside a kernel. It need not exist."""
+
+
+def lowest_bit(word: Any) -> int:
+    """The position of the lowest set bit of an int64 that is not 0, inside a kernel."""
+    return (int(word) & -int(word)).bit_length() - 1
 
 
 def clear_range_flags() -> None:
@@ -133,6 +143,13 @@ class Kernel:
     def sized(self, work: float) -> Callable[..., Any]:
         """The form to call for a job of about `work` loop iterations."""
         return self if worth_compiling(work) else self.python
+
+    def split(self, count: int, work: float, *arguments: Any) -> list[Any]:
+        """Call with the arguments and then `start, stop`, over all of `range(count)`, in threads."""
+        function = self.compiled(arguments[0]) if worth_compiling(work) else self.python
+        if work < PARALLEL_WORK:
+            return [function(*arguments, 0, count)]
+        return in_parallel(lambda r: function(*arguments, r.start, r.stop), shares(count, work))
 
     def compiled(self, first: Any = None) -> Callable[..., Any]:
         """Numba's dispatcher, for calls whose first argument is `first`."""

@@ -9,7 +9,9 @@ from types import FunctionType
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
 from tensorcomp.kernels import jit
@@ -56,12 +58,39 @@ def _pointer(_: Any, source: Any, offset: Any) -> Any:
 
     if isinstance(source, types.Array) and source.layout != "C":
         return None
-    return types.CPointer(source.dtype)(source, types.intp), generate
+    # Numba can't load a Boolean through a pointer, so it gets the byte.
+    element = types.uint8 if source.dtype == types.boolean else source.dtype
+    return types.CPointer(element)(source, types.intp), generate
 
 
 overload(jit.at, jit_options=_OPTIONS)(
     lambda array, offset: lambda array, offset: _pointer(array, offset)
 )
+
+
+@intrinsic
+def _prefetch(_: Any, pointer: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, word = builder.bitcast(arguments[0], cgutils.voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # Read, keep, data.
+        return context.get_dummy_value()
+
+    return types.none(pointer), generate
+
+
+overload(jit.prefetch, jit_options=_OPTIONS)(
+    lambda array, offset: lambda array, offset: _prefetch(_pointer(array, offset))
+)
+
+
+@intrinsic
+def _trailing_zeros(_: Any, word: Any) -> Any:
+    return word(word), lambda _, builder, __, x: builder.cttz(x[0], cgutils.true_bit)
+
+
+overload(jit.lowest_bit, jit_options=_OPTIONS)(lambda word: lambda word: _trailing_zeros(word))
 
 
 def _range_mask() -> int:

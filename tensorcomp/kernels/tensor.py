@@ -77,21 +77,25 @@ class Sparse(NamedTuple):
     indices: Indices
     shape: tuple[int, ...]
     coords: tuple[Array, ...]
-    """One NumPy array of integers per axis."""
+    """One NumPy array of int32 or int64 per axis."""
     values: Array
     distinct: bool
     """Whether no cell has two entries. Where one has, it holds their sum."""
+    ascending: bool = False
+    """Whether the entries are known to be in the order of their cells, the last axis fastest."""
 
     def on(self, indices: Indices) -> Sparse:
         """The same cells, with the axes renamed."""
-        return Sparse(indices, self.shape, self.coords, self.values, self.distinct)
+        return Sparse(indices, self.shape, self.coords, self.values, self.distinct, self.ascending)
 
     def holding(self, values: Array) -> Sparse:
         """The same entries, with other values in them."""
-        return Sparse(self.indices, self.shape, self.coords, values, self.distinct)
+        return Sparse(self.indices, self.shape, self.coords, values, self.distinct, self.ascending)
 
     def ordered(self, indices: Indices) -> Sparse:
         """The same tensor, with its axes in the given order. Axes left out must not vary."""
+        if indices == self.indices:
+            return self
         axes = [self.indices.index(i) for i in indices]
         shape, coords = tuple(self.shape[a] for a in axes), tuple(self.coords[a] for a in axes)
         return Sparse(indices, shape, coords, self.values, self.distinct)
@@ -135,7 +139,7 @@ class Sparse(NamedTuple):
     def sparse(self, zero: Any) -> Sparse:
         """The entries that are not zero."""
         present = self.values != zero
-        return self if present.all() else self.keeping(present)
+        return self if present.all() else self.keeping(present)._replace(ascending=self.ascending)
 
 
 Tensor: TypeAlias = Dense | Sparse

@@ -54,9 +54,9 @@ def in_parallel(function: Callable[[Part], Result], parts: Sequence[Part]) -> li
     return [work(parts[0]), *(other.result() for other in others)]
 
 
-def shares(count: int, work: float) -> list[range]:
+def shares(count: int, work: float, most: int = 2**16) -> list[range]:
     """`range(count)` in equal parts, one for each thread that `work` operations can keep busy."""
-    parts = (
-        1 if work < PARALLEL_WORK else max(1, min(cores(), count, int(2 * work / PARALLEL_WORK)))
-    )
+    if work < PARALLEL_WORK:
+        return [range(count)]
+    parts = max(1, min(cores(), count, most, int(2 * work / PARALLEL_WORK)))
     return [range(a, b) for a, b in pairwise(count * k // parts for k in range(parts + 1))]

@@ -1,0 +1,111 @@
+"""Which kernel a contraction gets. It depends only on sizes, so plans can tell in advance."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+from tensorcomp.kernels.tensor import MAX_AXES, Indices
+from tensorcomp.semifields import LOG, PLUS, Semifield
+
+KernelName: TypeAlias = Literal["numpy", "blas", "blocked", "loops", "gather", "sparse"]
+
+TINY = 2**13
+"""Products below which a dense step costs less than choosing how to do it."""
+
+
+class Extents(NamedTuple):
+    """A contraction as a stack of matrix products."""
+
+    stack: int
+    rows: int
+    inner: int
+    columns: int
+    axes: int
+    """Of the result."""
+
+    @staticmethod
+    def of(
+        left: Indices, right: Indices, keep: Collection[int], sizes: Mapping[int, int]
+    ) -> Extents:
+        """From the indices of the operands. One that a single operand sums out counts for nothing."""
+        stack = rows = inner = columns = 1
+        axes = 0
+        for i in left:
+            if i in keep:
+                axes += 1
+                if i in right:
+                    stack *= sizes[i]
+                else:
+                    rows *= sizes[i]
+            elif i in right:
+                inner *= sizes[i]
+        for i in right:
+            if i in keep and i not in left:
+                axes += 1
+                columns *= sizes[i]
+        return Extents(stack, rows, inner, columns, axes)
+
+    @property
+    def work(self) -> int:
+        """The products of a dense kernel."""
+        return self.stack * self.rows * self.inner * self.columns
+
+    @property
+    def cells(self) -> tuple[int, int, int]:
+        """Of the left operand, the right one and the result."""
+        stack, rows, inner, columns, _ = self
+        return stack * rows * inner, stack * inner * columns, stack * rows * columns
+
+
+def dense_kernel(extents: Extents, semifield: Semifield, whole: bool = False) -> KernelName:
+    """The kernel for two dense operands, which hold integers if `whole`."""
+    _, rows, inner, columns, _ = extents
+    if extents.work <= TINY:
+        return "numpy"
+    if semifield.definition is not None:
+        return "loops"
+    short, long = sorted((rows, columns))
+    if semifield.add is PLUS and not whole:
+        return "blas" if inner >= 4 and (short >= 8 or extents.stack == 1) else "loops"
+    if semifield is LOG:
+        return "blas" if inner >= 2 and short >= 2 else "loops"
+    return "blocked" if inner >= 4 and short >= 4 and long >= 8 else "loops"
+
+
+def kernel_for(
+    extents: Extents, left: float | None, right: float | None, semifield: Semifield
+) -> KernelName:
+    """The kernel for a contraction.
+
+    Args:
+        left: The cells of the left operand that are not zero, or None if all may be.
+        right: The same for the right operand.
+
+    Returns:
+        "sparse" if it takes both operands as entries, "gather" if it takes the one that
+        `left_is_sparser` tells as entries and the other as an array, and otherwise a dense kernel.
+    """
+    dense = dense_kernel(extents, semifield)
+    if extents.work <= TINY and extents.axes <= MAX_AXES:
+        return dense
+    thin, thick = sorted(_densities(extents, left, right))
+    # An entry takes the room of several cells. Sparse kernels also cost tens of times more for
+    # each product, and more again for each axis of each entry that they write.
+    if thin >= 1 / 8 and extents.axes <= MAX_AXES:
+        return dense
+    return "gather" if thick >= 1 / 8 else "sparse"
+
+
+def left_is_sparser(extents: Extents, left: float | None, right: float | None) -> bool:
+    """Whether a "gather" takes the left operand as entries."""
+    first, second = _densities(extents, left, right)
+    return first <= second
+
+
+def _densities(extents: Extents, left: float | None, right: float | None) -> tuple[float, float]:
+    first, second, _ = extents.cells
+    return (
+        1.0 if left is None else left / min(first, 1e300),
+        1.0 if right is None else right / min(second, 1e300),
+    )

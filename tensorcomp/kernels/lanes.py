@@ -1,0 +1,99 @@
+"""Vectors that stay in registers, for kernels. Importing this module imports Numba.
+
+LLVM vectorises loops over memory by itself, but it can't be led to keep a tile of a matrix
+product in registers. A vector here is as long as the tuple that `filled` makes it from, and LLVM
+splits it over the registers that the processor has.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+
+_FEATURES = binding.get_host_cpu_features()
+REGISTER_BYTES = 64 if _FEATURES.get("avx512f") else 32 if _FEATURES.get("avx") else 16
+REGISTERS = 32 if _FEATURES.get("avx512f") or _FEATURES.get("neon") else 16
+
+
+class Lanes(types.Type):
+    """Numba's type for a vector of numbers."""
+
+    def __init__(self, number: Any, count: int) -> None:
+        self.number, self.count = number, count
+        super().__init__(f"Lanes({number} x {count})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.number).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _splat(builder: Any, number: Any, vector: Any) -> Any:
+    word = ir.IntType(32)
+    single = builder.insert_element(vector(ir.Undefined), number, word(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(word, vector.count)(None))
+
+
+def _apply(builder: Any, operation: str, x: Any, y: Any) -> Any:
+    whole = isinstance(x.type.element, ir.IntType)
+    if operation in ("max", "min"):
+        compare = builder.icmp_signed if whole else builder.fcmp_ordered
+        return builder.select(compare(">" if operation == "max" else "<", x, y), x, y)
+    name = {"plus": "add", "times": "mul", "and": "and_", "or": "or_", "xor": "xor"}[operation]
+    return (
+        getattr(builder, name)(x, y)
+        if whole
+        else getattr(builder, "f" + name)(x, y, flags=["contract"])
+    )
+
+
+@intrinsic
+def filled(_: Any, number: Any, registers: Any) -> Any:
+    """One number in every lane of as many registers as the tuple `registers` has items."""
+    lanes = Lanes(number, len(registers) * REGISTER_BYTES * 8 // number.bitwidth)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return _splat(builder, arguments[0], context.get_value_type(lanes))
+
+    return lanes(number, registers), generate
+
+
+@intrinsic
+def load(_: Any, pointer: Any, like: Any) -> Any:
+    """The numbers from a pointer on, in a vector as long as `like`."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        vector = arguments[1].type
+        return builder.load(builder.bitcast(arguments[0], vector.as_pointer()), align=1, typ=vector)
+
+    return like(pointer, like), generate
+
+
+@intrinsic
+def store(_: Any, pointer: Any, lanes: Any) -> Any:
+    """Write a vector from a pointer on."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        address, vector = arguments
+        builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.none(pointer, lanes), generate
+
+
+@intrinsic
+def add_product(_: Any, ring: Any, total: Any, number: Any, lanes: Any) -> Any:
+    """`total` plus `number` times `lanes`, in the semifield."""
+    add, multiply = ring.instance_class.names
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        _, total, number, lanes = arguments
+        product = _apply(builder, multiply, _splat(builder, number, lanes.type), lanes)
+        return _apply(builder, add, total, product)
+
+    return total(ring, total, number, lanes), generate
