@@ -1,0 +1,182 @@
+"""The format of the UAI inference competitions, and their evidence files.
+
+A table lists its last variable fastest. aGrUM's BAYES files differ: after the child, they list the
+*first* parent fastest. Only a comment with the child's name, after each scope, gives them away.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from tensorcomp.composition import Composition
+from tensorcomp.errors import FormatError
+from tensorcomp.formats.bayesian import Node, NodeError, to_composition
+from tensorcomp.formats.files import FileTooLargeError, Source, first_stray, parse_numbers
+from tensorcomp.kernels.tensor import MAX_AXES, Dense
+from tensorcomp.semifields import SUM_PRODUCT, Array
+from tensorcomp.tables.domain import Domain
+from tensorcomp.tables.table import Table
+
+_CONDITIONAL = 1e-5
+"""How near 1 the rows of a BAYES file must sum for it to be taken as a Bayesian network."""
+_KIND = re.compile(r"\s*+(BAYES|MARKOV)\b", re.I)
+_COMMENT = re.compile(r"#.*")
+_NAMED_SCOPE = re.compile(r"^[ \t]*+[0-9]++(?:[ \t]++[0-9]++)++[ \t]*+#", re.M)
+
+Factor = tuple[tuple[int, ...], Array]
+
+
+class _Numbers:
+    """The numbers of a file, taken in order."""
+
+    def __init__(self, source: Source, start: int) -> None:
+        self.source, self.start, self.next = source, start, 0
+        values = parse_numbers(source.text[start:])
+        if values is None:
+            raise source.expected(start + first_stray(source.text[start:])[0], "a number")
+        self.values = values
+
+    def place(self, number: int) -> int:
+        words = re.compile(r"\S+").finditer(self.source.text, self.start)
+        word = next(islice(words, number, None), None)
+        return word.start() if word else len(self.source.text.rstrip())
+
+    def fault(self, number: int, cause: str, kind: type[FormatError] = FormatError) -> FormatError:
+        return self.source.fault(self.place(number), cause, kind)
+
+    def take(self, count: int, what: str) -> Array:
+        start, self.next = self.next, self.next + count
+        if self.next > len(self.values):
+            raise self.fault(len(self.values), f"the file ends before the end of {what}.")
+        return self.values[start : self.next]
+
+    def integers(self, count: int, what: str, low: int = 0, high: int = 2**53) -> list[int]:
+        values = self.take(count, what).tolist()
+        for number, value in enumerate(values, self.next - count):
+            if not (low <= value <= high and value.is_integer()):
+                bounds = f"from {low} to {high}" if high < 2**53 else f"from {low} up"
+                raise self.fault(number, f"{what} takes whole numbers {bounds}, not {value:g}.")
+        return list(map(int, values))
+
+
+def read(path: Path, dialect: str | None = None) -> Composition:
+    source = Source.of(path)
+    commented = source.text
+    source.text = _COMMENT.sub("", commented)
+    kind = _KIND.match(source.text)
+    if kind is None:
+        raise source.expected(0, "BAYES or MARKOV")
+    bayes = kind[1].upper() == "BAYES"
+    numbers = _Numbers(source, kind.end())
+    sizes, factors = _factors(numbers)
+    if dialect is None and bayes and len(commented) > len(source.text):
+        dialect = _dialect(path, commented, factors)
+    if dialect == "agrum" and bayes:
+        factors = [(scope, _from_agrum(table)) for scope, table in factors]
+    children = {scope[-1]: (scope, table) for scope, table in factors if scope}
+    if bayes and len(children) == len(factors) == len(sizes):
+        nodes = [
+            Node(str(child), range(sizes[child]), tuple(map(str, scope[:-1])), table)
+            for child, (scope, table) in sorted(children.items())
+        ]
+        with suppress(NodeError):  # Its tables aren't conditional, so it is their plain product.
+            return to_composition(nodes, _CONDITIONAL)
+    for free in sorted(set(range(len(sizes))).difference(*[scope for scope, _ in factors])):
+        source.imply([sizes[free]], kind.end(), str(free))
+        factors.append(((free,), np.ones(sizes[free])))
+    names, domains = list(map(str, range(len(sizes)))), list(map(Domain.unlabelled, sizes))
+    return Composition.product(
+        Table._of(
+            Dense(tuple(range(len(scope))), table),
+            tuple([names[k] for k in scope]),
+            tuple([domains[k] for k in scope]),
+            SUM_PRODUCT,
+        )
+        for scope, table in factors
+    )
+
+
+def _factors(numbers: _Numbers) -> tuple[list[int], list[Factor]]:
+    (count,) = numbers.integers(1, "the number of variables", low=1)
+    sizes = numbers.integers(count, "the list of cardinalities", low=1)
+    scopes = []
+    for k in range(*numbers.integers(1, "the number of tables")):
+        what = f"the scope of table {k}"
+        (length,) = numbers.integers(1, what)
+        if length > MAX_AXES:
+            cause = f"table {k} has {length} variables, and the limit is {MAX_AXES}."
+            raise numbers.fault(numbers.next - 1, cause, FileTooLargeError)
+        scopes.append(tuple(numbers.integers(length, what, high=count - 1)))
+        if len(set(scopes[-1])) < length:
+            raise numbers.fault(numbers.next - 1, f"{what} has a variable twice.")
+    factors, first = [], numbers.next
+    for k, scope in enumerate(scopes):
+        shape = [sizes[variable] for variable in scope]
+        cells, (declared,) = math.prod(shape), numbers.take(1, f"table {k}").tolist()
+        if declared != cells:
+            cause = f"table {k} says it has {declared:g} entries, but its scope has {cells:,}."
+            raise numbers.fault(numbers.next - 1, cause)
+        factors.append((scope, numbers.take(cells, f"table {k}").reshape(shape)))
+    if numbers.next < len(numbers.values):
+        raise numbers.fault(numbers.next, "there are more numbers after the last table.")
+    sound = (numbers.values[first:] >= 0) & (numbers.values[first:] < math.inf)
+    if not sound.all():
+        stray = first + int(sound.argmin())
+        cause = f"a table holds {numbers.values[stray]:g}, but entries are finite and not negative."
+        raise numbers.fault(stray, cause)
+    return sizes, factors
+
+
+def _from_agrum(table: Array) -> Array:
+    """A table that was filled in the standard order from cells that were in aGrUM's."""
+    if table.ndim < 3:
+        return table
+    return _parents_reversed(table.reshape(*table.shape[-2::-1], -1))
+
+
+def _parents_reversed(table: Array) -> Array:
+    return np.ascontiguousarray(table.transpose(*range(table.ndim - 2, -1, -1), -1))
+
+
+def _dialect(path: Path, text: str, factors: list[Factor]) -> str:
+    if len(_NAMED_SCOPE.findall(text)) < len(factors):
+        return "standard"
+    if any(not np.array_equal(table, _from_agrum(table)) for _, table in factors):
+        warnings.warn(
+            f"{path} has a comment after each scope, as aGrUM writes, so it is read in aGrUM's "
+            "order, with the first parent fastest. Confirm that with the dialect 'agrum', or "
+            "choose 'standard'.",
+            stacklevel=5,
+        )
+    return "agrum"
+
+
+def findings(source: Source) -> dict[str, int]:
+    """The evidence in a file: a count and then pairs, perhaps after a count of 1 sample."""
+    source.text = _COMMENT.sub("", source.text)
+    numbers = _Numbers(source, 0)
+    listed = len(numbers.values)
+    (count,) = numbers.integers(1, "the number of findings")
+    if count == 1 and listed % 2 == 0:
+        (count,) = numbers.integers(1, "the number of findings")
+    if count == 0 and numbers.next == 1 < listed:
+        warnings.warn(f"{source.path} says it has 0 findings; the rest is ignored.", stacklevel=4)
+    elif listed - numbers.next != 2 * count:
+        raise numbers.fault(
+            0,
+            f"{count} findings take {2 * count} numbers, but {listed - numbers.next} follow. "
+            "A file of several samples must be split into one file for each.",
+        )
+    pairs = numbers.integers(2 * count, "a finding")
+    evidence: dict[str, int] = {}
+    for k, (variable, state) in enumerate(zip(pairs[::2], pairs[1::2])):
+        if evidence.setdefault(str(variable), state) != state:
+            raise numbers.fault(listed - 2 * (count - k), f"variable {variable} has two states.")
+    return evidence
