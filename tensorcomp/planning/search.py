@@ -1,0 +1,154 @@
+"""Choosing a path.
+
+`auto` keeps the cheapest, by a cost that counts non-zeros, of opt_einsum's searches, elimination
+orders, and annealed forms of those. Its effort follows the work that it can save, and is counted
+in moves and not in seconds, so that every process finds the same path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, NamedTuple, TypeAlias
+
+from tensorcomp.errors import TensorcompError, unknown
+from tensorcomp.planning.annealing import anneal
+from tensorcomp.planning.cost import SECONDS, estimate
+from tensorcomp.planning.elimination import HEURISTICS, Eliminator, path_from_order
+from tensorcomp.planning.network import Network, Path
+from tensorcomp.planning.program import build_program
+
+_SHARE = 0.25  # Of the time that the runs will take, which the search may take.
+_LONGEST = 12.0  # Seconds of search.
+_HOPELESS = 1e19  # A cost that no search will bring within reach.
+_GREEDY_OPERANDS = 3000
+_EXHAUSTIVE_OPERANDS = 5
+
+# Nominal seconds: an iteration of a compiled loop, a sweep per operand, and Python per operand.
+_ITERATION, _SWEEP, _PYTHON = 1e-9, 5e-7, 2e-5
+
+
+class Order(NamedTuple):
+    """Indices to sum out in this order, before any others."""
+
+    indices: tuple[int, ...]
+
+
+class Given(NamedTuple):
+    """A path that is already chosen."""
+
+    path: Path
+
+
+Optimize: TypeAlias = str | Order | Given | Sequence[Sequence[int]] | Callable[..., Any]
+"""A name, an elimination order, a path, a path in opt_einsum's form, or an optimizer of its."""
+
+
+def find_path(network: Network, optimize: Optimize = "auto", runs: float = 1) -> Path:
+    """The path that `optimize` asks for. `runs` is how often `auto` should expect it to run."""
+    operands = len(network.scopes)
+    if isinstance(optimize, Given):
+        return optimize.path
+    if isinstance(optimize, Order):
+        return path_from_order(network, optimize.indices)
+    if isinstance(optimize, list | tuple):
+        return from_linear(optimize[1:] if optimize[:1] == ["einsum_path"] else optimize, operands)
+    if optimize == "auto":
+        return _auto(network, runs) if operands > 2 else ((0, 1),)[: operands - 1]
+    if optimize in HEURISTICS:
+        return path_from_order(network, Eliminator(network).order(str(optimize))[0])
+    return _ask_opt_einsum(network, optimize)
+
+
+def path_cost(network: Network, path: Path) -> float:
+    """What a path costs, in dense multiply-adds."""
+    return estimate(build_program(network, path, total=False)).cost
+
+
+def _auto(network: Network, runs: float) -> Path:
+    operands = len(network.scopes)
+    eliminator = Eliminator(network)
+    order, work = eliminator.order()
+    best = path_from_order(network, order)
+    if runs <= 1 and 3 * work * SECONDS * _SHARE < 4 * _PYTHON * operands:
+        return best
+    cost, spent = path_cost(network, best), 0.0
+
+    def consider(path: Path) -> None:
+        nonlocal best, cost, spent
+        spent += _PYTHON * operands
+        if path != best and (price := path_cost(network, path)) < cost:
+            best, cost = path, price
+
+    def budget() -> float:
+        return min(cost * SECONDS * runs * _SHARE, _LONGEST if cost < _HOPELESS else 0.3) - spent
+
+    if operands <= _GREEDY_OPERANDS and (runs > 1 or budget() > 50 * _PYTHON * operands):
+        consider(_ask_opt_einsum(network, "greedy"))
+        if operands <= _EXHAUSTIVE_OPERANDS:
+            consider(_ask_opt_einsum(network, "optimal"))
+    # Each round doubles the effort: many orders, and then annealing of the best of them.
+    seeds = count(1)
+    effort = 4 * _PYTHON * operands
+    while effort < budget() and effort < 1e-4 * operands**3:
+        trials = max(2, int(effort / 4 / (eliminator.effort * _ITERATION + _PYTHON)))
+        orders = (eliminator.order(HEURISTICS[s % 3], s) for _, s in zip(range(trials), seeds))
+        fresh = path_from_order(network, min(orders, key=lambda found: found[1])[0])
+        sweeps = max(8, int(effort * 3 / 8 / (_SWEEP * operands)))
+        for start, heat in ((fresh, 0.15), (best, 0.3)):
+            consider(anneal(network, start, sweeps, heat, next(seeds)))
+        spent += effort
+        effort *= 2
+    return best
+
+
+def _ask_opt_einsum(network: Network, optimize: Any) -> Path:
+    from opt_einsum import paths
+
+    if isinstance(optimize, str):
+        try:
+            optimize = paths.get_path_fn(optimize)
+        except KeyError:
+            names = ["greedy", "optimal", "dp", "branch-2", "random-greedy", "auto-hq"]
+            raise unknown("strategy", optimize, ["auto", *HEURISTICS, *names]) from None
+    if not callable(optimize):
+        raise TensorcompError(
+            f"`optimize` is a name, a path, an order or an optimizer: {optimize!r}"
+        )
+    operands = len(network.scopes)
+    if operands <= 2:
+        return ((0, 1),)[: operands - 1]
+    inputs = [frozenset(scope) for scope in network.scopes]
+    return from_linear(optimize(inputs, frozenset(network.output), network.sizes, None), operands)
+
+
+def from_linear(linear: Sequence[Sequence[int]], operands: int) -> Path:
+    """A path in opt_einsum's form: positions in a list, to which each result is appended."""
+    live = list(range(operands))
+    path: list[tuple[int, int]] = []
+    for number, positions in enumerate(linear, 1):
+        chosen = set(positions) if isinstance(positions, list | tuple) else set()
+        if (
+            not chosen
+            or len(chosen) < len(positions)
+            or not all(k in range(len(live)) for k in chosen)
+        ):
+            raise TensorcompError(
+                f"Step {number} of the path is {positions!r}, but must name distinct positions "
+                f"among the {len(live)} operands that are left."
+            )
+        value, *others = (live.pop(position) for position in sorted(chosen, reverse=True))
+        for other in others:
+            path.append((other, value))
+            value = operands + len(path) - 1
+        live.append(value)
+    if len(live) > 1:
+        raise TensorcompError(f"The path leaves {len(live)} of the {operands} operands apart.")
+    return tuple(path)
+
+
+def to_linear(path: Path) -> list[tuple[int, ...]]:
+    """A path in opt_einsum's form."""
+    from opt_einsum.paths import ssa_to_linear
+
+    return [tuple(map(int, step)) for step in ssa_to_linear(path)] if path else [(0,)]
