@@ -93,6 +93,11 @@ def lowest_bit(word: Any) -> int:
     return (int(word) & -int(word)).bit_length() - 1
 
 
+def peek(address: int, dtype: Any) -> Any:
+    """The number of a NumPy type at an address, aligned or not. Only for compiled kernels."""
+    raise NotImplementedError
+
+
 def clear_range_flags() -> None:
     """Forget this thread's past floating-point overflows and underflows, inside a kernel."""
 

@@ -93,6 +93,20 @@ def _trailing_zeros(_: Any, word: Any) -> Any:
 overload(jit.lowest_bit, jit_options=_OPTIONS)(lambda word: lambda word: _trailing_zeros(word))
 
 
+@intrinsic
+def _load(_: Any, address: Any, dtype: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        number = context.get_value_type(signature.return_type)
+        return builder.load(builder.inttoptr(arguments[0], number.as_pointer()), align=1)
+
+    return dtype.instance_type(types.intp, dtype), generate
+
+
+overload(jit.peek, jit_options=_OPTIONS)(
+    lambda address, dtype: lambda address, dtype: _load(address, dtype)
+)
+
+
 def _range_mask() -> int:
     """FE_OVERFLOW | FE_UNDERFLOW, whose values differ by platform, found by provoking both."""
     library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)

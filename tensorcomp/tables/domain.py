@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 from tensorcomp.errors import TensorcompError, unknown
+from tensorcomp.kernels.codes import table_room
+from tensorcomp.kernels.hashing import Numbering
 from tensorcomp.semifields import Array
+from tensorcomp.tables.texts import Texts
 
 _LISTED = 2**20
 """Unlabelled states are shown as a tuple up to this many, and as a range beyond."""
@@ -20,10 +23,10 @@ class Domain:
     """The states of one variable, in order.
 
     They are held as a range when unlabelled, and otherwise as a tuple or, so that a million
-    labels need no million objects, as a NumPy array of distinct labels.
+    labels need no million objects, as a NumPy array of distinct labels or as `Texts`.
     """
 
-    def __init__(self, source: range | tuple[Hashable, ...] | Array) -> None:
+    def __init__(self, source: range | tuple[Hashable, ...] | Texts | Array) -> None:
         self.source = source
         self.size = len(source)
         self.labelled = not isinstance(source, range)
@@ -52,7 +55,13 @@ class Domain:
         """The states as Python objects."""
         if isinstance(self.source, np.ndarray):
             return tuple(_listed(self.source))
-        return tuple(self.source) if self.size <= _LISTED else self.source
+        return tuple(self.source) if self.labelled or self.size <= _LISTED else self.source
+
+    def labels_at(self, positions: Array) -> list[Hashable]:
+        """A few of the states, without listing all."""
+        if isinstance(self.source, np.ndarray):
+            return _listed(self.source[positions])
+        return [self.source[position] for position in positions.tolist()]
 
     @cached_property
     def positions(self) -> Mapping[Hashable, int]:
@@ -82,21 +91,59 @@ class Domain:
                     "another. Give both tables `states=` so that they align by label."
                 )
             return self, None
-        if self.labels == other.labels:
+        if isinstance(self.source, Texts) and isinstance(other.source, Texts):
+            labels, positions = self.source.union(other.source)
+        elif arrays := _comparable_arrays(self.source, other.source):
+            labels, positions = _array_union(*arrays)
+        elif self.labels == other.labels:
             return self, None
-        positions = np.array([self.positions.get(label, -1) for label in other.labels], np.intp)
-        new = np.flatnonzero(positions < 0)
-        if self.labelled != other.labelled and len(new) == other.size:
+        else:
+            known = self.positions
+            positions = np.array([known.get(label, -1) for label in other.labels], np.intp)
+            new = np.flatnonzero(positions < 0)
+            positions[new] = np.arange(self.size, self.size + len(new))
+            labels = (*self.labels, *(other.labels[k] for k in new)) if len(new) else self.source
+        if self.labelled != other.labelled and len(labels) == self.size + other.size:
             raise TensorcompError(
                 f"{variable!r} has labelled states in one table and unlabelled ones in another. "
                 "Tables align by label, so give both `states=`."
             )
-        positions[new] = np.arange(self.size, self.size + len(new))
-        labels = (*self.labels, *(other.labels[k] for k in new))
-        return (Domain(labels) if len(new) else self), positions
+        return (Domain(labels) if len(labels) > self.size else self), positions
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Domain, (self.source,)
+
+
+def _comparable_arrays(*sources: Any) -> list[Array] | None:
+    """Labels as arrays of one type, if all are integers or all are times."""
+    if any(isinstance(source, tuple | Texts) for source in sources):
+        return None
+    arrays = [np.arange(len(s)) if isinstance(s, range) else s for s in sources]
+    if {array.dtype.kind for array in arrays} not in ({"i"}, {"M"}, {"m"}):
+        return None
+    common = np.promote_types(arrays[0].dtype, arrays[1].dtype)
+    dtype = np.int64 if common.kind == "i" else common
+    return [np.ascontiguousarray(array, dtype) for array in arrays]
+
+
+def _array_union(first: Array, second: Array) -> tuple[Array, Array | None]:
+    if len(first) == len(second) and (first == second).all():
+        return first, None
+    if not len(first) or not len(second):
+        return np.concatenate([first, second]), None
+    old, new = first.view(np.int64), second.view(np.int64)
+    low, high = min(int(old.min()), int(new.min())), max(int(old.max()), int(new.max()))
+    if high - low < 4 * table_room(len(old) + len(new)):
+        table = np.full(high - low + 1, len(old), np.int32)
+        table[old - low] = np.arange(len(old), dtype=np.int32)
+        positions = table.take(new - low)
+    else:
+        numbering = Numbering(len(old))
+        numbering.add(old)
+        positions = numbering.find(new)
+    unseen = np.flatnonzero(positions == len(old))
+    positions[unseen] = np.arange(len(old), len(old) + len(unseen))
+    return np.concatenate([first, second[unseen]]), positions
 
 
 def _listed(labels: Array) -> list[Hashable]:

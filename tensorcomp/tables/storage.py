@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
 import numpy as np
 
-from tensorcomp.errors import TensorcompError
+from tensorcomp.errors import TensorcompError, TooLargeError
 from tensorcomp.kernels.contraction import entries
 from tensorcomp.kernels.tensor import Dense, Sparse, Tensor
-from tensorcomp.semifields import AND, Semifield
+from tensorcomp.semifields import AND, Array, Semifield
 
 
 def _is_instance(value: Any, module: str, kind: str) -> bool:
@@ -69,13 +70,37 @@ def _sparse(
     return Sparse(tuple(range(len(shape))), tuple(map(int, shape)), columns, values, True)
 
 
-def to_coo(tensor: Tensor, semifield: Semifield) -> Any:
-    """A tensor as a `sparse.COO` whose fill value is the semifield's zero."""
+def to_coo(tensor: Tensor, semifield: Semifield, copy: bool = True) -> Any:
+    """A tensor as a `sparse.COO` whose fill value is the semifield's zero.
+
+    Without `copy`, the two may share their arrays.
+    """
     import sparse
 
+    if len(tensor.shape) >= 64 or math.prod(tensor.shape) >= 2**63:
+        raise TooLargeError(
+            f"sparse.COO holds fewer than 64 axes and 2^63 cells, and this has the shape "
+            f"{tensor.shape}. Keep fewer axes, or use a Table and its to_frame()."
+        )
     present = entries(tensor, semifield)
-    coords = np.array(present.coords, np.intp).reshape(len(present.shape), len(present.values))
-    zero = present.values.dtype.type(semifield.zero)
+    coords, values = None if copy else _block(present.coords), present.values
+    if coords is None:
+        coords = np.array(present.coords, np.intp).reshape(len(present.shape), len(values))
     return sparse.COO(
-        coords, present.values.copy(), present.shape, has_duplicates=False, fill_value=zero
+        coords,
+        values.copy() if copy else values,
+        present.shape,
+        has_duplicates=False,
+        sorted=True,
+        fill_value=values.dtype.type(semifield.zero),
     )
+
+
+def _block(columns: tuple[Array, ...]) -> Array | None:
+    """The matrix whose rows these are, if a kernel wrote them as one."""
+    base = columns[0].base if columns else None
+    if not isinstance(base, np.ndarray) or base.ndim != 2 or len(base) != len(columns):
+        return None
+    block = base[:, : len(columns[0])]
+    same = (x.__array_interface__ == y.__array_interface__ for x, y in zip(block, columns))
+    return block if all(same) else None

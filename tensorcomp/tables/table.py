@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorcomp.errors import TensorcompError, unknown
-from tensorcomp.kernels.contraction import coalesced, densified, sum_out
+from tensorcomp.errors import TensorcompError, import_extra, unknown
+from tensorcomp.kernels.contraction import coalesced, densified, entries, sum_out
 from tensorcomp.kernels.tensor import Dense, Tensor
 from tensorcomp.semifields import Array, Semifield, semifield_named
+from tensorcomp.tables import columns, frames
 from tensorcomp.tables.domain import Domain, States, variable_names
+from tensorcomp.tables.printing import Listing
 from tensorcomp.tables.storage import to_coo, to_tensor
 
 if TYPE_CHECKING:
@@ -59,6 +61,52 @@ class Table:
         owner = f"Table {name!r}" if name else f"The table on {list(self._variables)}"
         self._tensor = to_tensor(values, self._semifield, owner)
         self._domains = _domains(self._variables, self._tensor.shape, states, owner)
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Any,
+        variables: str | Iterable[str],
+        value: str | None = None,
+        *,
+        states: Mapping[str, Iterable[Hashable]] | None = None,
+        semifield: str | Semifield = "sum-product",
+        name: str | None = None,
+    ) -> Table:
+        """A table from a pandas, Polars or Arrow frame in long form: a row for each entry.
+
+        >>> import pandas as pd
+        >>> sales = pd.DataFrame({"shop": ["b", "a", "b"], "units": [1, 2, 4]})
+        >>> Table.from_frame(sales, "shop", "units")
+        sum-product table on shop (2)
+        shop  value
+        a         2
+        b         5
+
+        Rows with the same keys combine by the semifield's sum. A null key or value is an error.
+
+        Args:
+            variables: The columns of keys. A categorical column keeps its order; others sort.
+            value: The column of values. Without one, each row is the semifield's one, so that
+                sum-product counts rows.
+            states: The states of some variables, in order. Any other key is an error.
+        """
+        names, chosen = variable_names(variables), semifield_named(semifield)
+        tensor, domains = frames.read_frame(frame, names, value, states or {}, chosen)
+        return cls._of(tensor, names, domains, chosen, name)
+
+    @classmethod
+    def from_xarray(
+        cls, array: Any, *, semifield: str | Semifield = "sum-product", name: str | None = None
+    ) -> Table:
+        """A table from an `xarray.DataArray`: dimensions are variables and coordinates states."""
+        if not isinstance(array, import_extra("xarray", "xarray").DataArray):
+            raise TensorcompError(f"Expected an xarray.DataArray, not {type(array).__name__}.")
+        states = {
+            d: columns.index_domain(array.indexes[d], d) for d in array.dims if d in array.indexes
+        }
+        name = array.name if name is None and isinstance(array.name, str) else name
+        return cls(array.data, array.dims, states=states, semifield=semifield, name=name)
 
     @classmethod
     def _of(
@@ -129,6 +177,32 @@ class Table:
     def to_sparse(self) -> Any:
         """A `sparse.COO` whose fill value is the semifield's zero."""
         return to_coo(self._tensor, self._semifield)
+
+    def to_frame(self, backend: str = "pandas", *, value: str = "value") -> Any:
+        """The long form: a row for each cell that is not the semifield's zero, in order.
+
+        Args:
+            backend: "pandas", "polars" or "pyarrow".
+            value: The name of the column of values.
+        """
+        domains = dict(zip(self._variables, self._domains))
+        return frames.write_frame(entries(self._tensor, self._semifield), domains, value, backend)
+
+    def to_xarray(self) -> Any:
+        """Every cell, in an `xarray.DataArray` whose coordinates are the states."""
+        xarray = import_extra("xarray", "xarray")
+        coords = {v: (v, columns.to_index(d)) for v, d in zip(self._variables, self._domains)}
+        return xarray.DataArray(self.to_numpy(), coords, self._variables, self._name)
+
+    def _listing(self) -> Listing:
+        domains = dict(zip(self._variables, self._domains))
+        return Listing.of(self._tensor, domains, self._semifield, self._name)
+
+    def __repr__(self) -> str:
+        return self._listing().text()
+
+    def _repr_html_(self) -> str:
+        return self._listing().html()
 
     def __getitem__(self, states: Any) -> Any:
         """The value at one state of each variable, given by label: `table["yes", "grey"]`."""

@@ -1,0 +1,342 @@
+"""Between a frame's columns and integer codes.
+
+narwhals reads every kind of frame. It has no way to the codes of a categorical column, so those
+come from the column's own library.
+"""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from tensorcomp.errors import TensorcompError, unknown
+from tensorcomp.kernels import codes
+from tensorcomp.kernels.hashing import Numbering
+from tensorcomp.kernels.jit import Kernel, at, worth_compiling
+from tensorcomp.kernels.threads import in_parallel, shares
+from tensorcomp.semifields import Array
+from tensorcomp.tables.domain import Domain
+from tensorcomp.tables.texts import Strings, TextNumbering, Texts, text_order
+
+BACKENDS = ("pandas", "polars", "pyarrow")
+
+
+def wrap_frame(frame: Any) -> Any:
+    """A user's frame as narwhals sees it."""
+    import narwhals as nw
+
+    try:
+        return nw.from_native(frame, eager_only=True)
+    except nw.exceptions.DuplicateError as error:
+        raise TensorcompError(f"The frame has two columns of one name. {error}") from error
+    except TypeError as error:
+        raise TensorcompError(
+            f"Expected a pandas, Polars or Arrow frame, not {type(frame).__name__}. "
+            "A lazy frame must be collected first."
+        ) from error
+
+
+def encode_column(series: Any) -> tuple[Domain, Array]:
+    """A column's states, and for each row the position of its state, in int32, or -1 if null.
+
+    A categorical column keeps its categories and their order. Other columns sort.
+    """
+    import narwhals as nw
+
+    if not isinstance(series, nw.Series):
+        series = nw.from_native(series, series_only=True)
+    dtype = series.dtype
+    kind = type(dtype)
+    if kind is nw.Categorical or kind is nw.Enum:
+        return _categories(series)
+    if kind is nw.String and (strings := _arrow_strings(series)) is not None:
+        return _texts(strings, len(series))
+    plain = dtype.is_integer() or kind in (nw.Boolean, nw.Date, nw.Duration)
+    if not (plain or dtype.is_float() or (kind is nw.Datetime and dtype.time_zone is None)):
+        return _objects(series)
+    values = series.to_numpy()
+    if values.dtype.kind in "ib" or (values.dtype.kind == "u" and values.dtype.itemsize < 8):
+        return _integers(values)
+    missing = series.is_null().to_numpy()
+    if dtype.is_float():
+        missing = missing | np.isnan(values)
+    if missing.any():
+        domain, found = encode_column(series[np.flatnonzero(~missing)])
+        numbers = np.full(len(missing), -1, np.int32)
+        numbers[~missing] = found
+        return domain, numbers
+    if values.dtype.kind in "mM":
+        return _times(values.astype("M8[D]") if kind is nw.Date else values)
+    if values.dtype.kind == "O":
+        return _objects(series)
+    if values.dtype.kind == "u" and values.max(initial=0) < 2**63:
+        return _integers(values.view(np.int64))
+    return _sorted(values)
+
+
+def _sorted(values: Array) -> tuple[Domain, Array]:
+    labels, numbers = np.unique(values, return_inverse=True)
+    return Domain(labels), numbers.astype(np.int32)
+
+
+@Kernel
+def _extremes(values: Array, start: int, stop: int) -> tuple[int, int]:
+    values = at(values, start)
+    low = high = values[0]
+    for e in range(stop - start):
+        low, high = min(low, values[e]), max(high, values[e])
+    return low, high
+
+
+@Kernel
+def _shift(values: Array, low: int, seen: Array, out: Array, start: int, stop: int) -> None:
+    values, seen, out = at(values, 0), at(seen, 0), at(out, 0)
+    for e in range(start, stop):
+        out[e] = values[e] - low
+        seen[out[e]] = 1
+
+
+def _integers(values: Array) -> tuple[Domain, Array]:
+    count = len(values)
+    if values.dtype.kind == "b":
+        domain, numbers = _integers(values.view(np.int8))
+        return Domain(domain.source.astype(np.bool_)), numbers  # type: ignore[union-attr]
+    if values.dtype.itemsize < 4 or values.dtype.kind == "u":
+        values = values.astype(np.int32 if values.dtype.itemsize < 4 else np.int64)
+    if not count or not worth_compiling(count / 8):
+        return _sorted(values)
+    values = np.ascontiguousarray(values).view()
+    values.flags.writeable = False  # As frames' arrays mostly are: Numba then compiles only once.
+    lows, highs = zip(*_extremes.split(count, count / 4, values))
+    low, bound = min(lows), max(highs) - min(lows) + 1
+    numbers, parts = np.empty(count, np.int32), shares(count, count)
+    if bound <= min(4 * codes.table_room(count), 2**31 - 1):
+        seen = np.zeros((len(parts), bound + 64), np.bool_)  # Threads share no line of cache.
+        in_parallel(
+            lambda k: _shift(values, low, seen[k], numbers, parts[k].start, parts[k].stop),
+            range(len(parts)),
+        )
+        present = seen[0] if len(parts) == 1 else seen.any(0)
+        labels = present.nonzero()[0]
+        if len(labels) < bound:
+            table = np.empty(bound, np.int32)
+            table[labels] = np.arange(len(labels), dtype=np.int32)
+            codes.taken(table, numbers, numbers)
+        return Domain(labels + low), numbers
+
+    def first_seen(part: range) -> Array:
+        numbering = Numbering(min(len(part), 2**12))
+        numbering.add(values[part.start : part.stop], numbers[part.start : part.stop])
+        return numbering.keys
+
+    found = in_parallel(first_seen, parts)
+    labels, ranks = np.unique(np.concatenate(found), return_inverse=True)
+    _renumber(numbers, parts, np.split(ranks.astype(np.int32), np.cumsum([len(k) for k in found])))
+    return Domain(labels), numbers
+
+
+def _renumber(numbers: Array, parts: list[range], tables: list[Array]) -> None:
+    """Replace the numbers in each part by their entries in its table. -1 stays."""
+
+    def renumber(k: int) -> None:
+        own = numbers[parts[k].start : parts[k].stop]
+        translate(own, tables[k], own)
+
+    in_parallel(renumber, range(len(parts)))
+
+
+@Kernel
+def _translate(table: Array, numbers: Array, out: Array, start: int, stop: int) -> None:
+    table, numbers, out = at(table, 1), at(numbers, 0), at(out, 0)
+    for e in range(start, stop):
+        out[e] = table[numbers[e]]
+
+
+def translate(numbers: Array, table: Array, out: Array) -> None:
+    """Write `table[numbers]` to `out`, and -1 where a number is -1."""
+    padded = np.empty(len(table) + 1, np.int32)
+    padded[0], padded[1:] = -1, table
+    if worth_compiling(len(numbers) / 50):
+        _translate.split(len(numbers), len(numbers) / 2, padded, numbers, out)
+    else:
+        out[:] = padded[numbers + 1]
+
+
+def _times(values: Array) -> tuple[Domain, Array]:
+    domain, numbers = _integers(values.view(np.int64))
+    return Domain(plain_times(np.asarray(domain.source).view(values.dtype))), numbers
+
+
+def plain_times(labels: Array) -> Array:
+    """Times in nanoseconds as microseconds, which Python's own types can hold, if that is exact."""
+    if np.datetime_data(labels.dtype)[0] != "ns":
+        return labels
+    coarse = labels.astype(f"{labels.dtype.kind}8[us]")
+    return coarse if (coarse == labels).all() else labels
+
+
+@cache
+def _has_pyarrow() -> bool:
+    return find_spec("pyarrow") is not None
+
+
+def _arrow_strings(series: Any) -> list[Any] | None:
+    """The chunks of a column of strings, if it is in Arrow's layout and worth a kernel."""
+    native = series.to_native()
+    if not _has_pyarrow() or not len(native) or not worth_compiling(len(native) / 4):
+        return None
+    import pyarrow as pa
+
+    if not series.implementation.is_pandas():
+        return pa.chunked_array(native).chunks
+    if getattr(native.dtype, "storage", None) == "pyarrow":
+        return native.array.__arrow_array__().chunks
+    return None
+
+
+def _texts(chunks: list[Any], count: int) -> tuple[Domain, Array]:
+    numbers, parts = np.empty(count, np.int32), shares(count, 4 * count)
+    columns = [Strings.of(chunk) for chunk in chunks if len(chunk)]
+
+    def first_seen(part: range) -> TextNumbering:
+        numbering, offset = TextNumbering(), 0
+        for strings in columns:
+            start, stop = max(part.start - offset, 0), min(part.stop - offset, strings.rows)
+            if start < stop:
+                numbering.add(strings, numbers[offset:], start, stop)
+            offset += strings.rows
+        return numbering
+
+    numbering, *others = in_parallel(first_seen, parts)
+    tables, owners = [np.arange(len(numbering.spans))], []
+    for other in others:
+        owners.append(Texts(other.spans))
+        tables.append(np.empty(len(owners[-1]), np.int32))
+        numbering.add(owners[-1].strings(), tables[-1], 0, len(owners[-1]))
+    order = text_order(numbering.spans)
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order), dtype=np.int32)
+    _renumber(numbers, parts, [ranks[table] for table in tables])
+    return Domain(Texts(numbering.spans.take(order, 0))), numbers
+
+
+def _objects(series: Any) -> tuple[Domain, Array]:
+    import pandas as pd
+
+    native = series.to_native()
+    if not series.implementation.is_pandas():
+        native = np.fromiter(series.to_list(), object, len(series))
+    try:
+        found, distinct = pd.factorize(native)
+    except TypeError as error:
+        raise TensorcompError(
+            f"The column {series.name!r} holds values that can't be states: {error}."
+        ) from error
+    labels: list[Any] = distinct.tolist()
+    order = list(range(len(labels)))
+    with suppress(TypeError):  # Labels of mixed types have no order, and stay as first seen.
+        order = sorted(order, key=labels.__getitem__)
+    numbers = found.astype(np.int32)
+    translate(numbers, np.argsort(order), numbers)
+    return listed_domain([labels[k] for k in order]), numbers
+
+
+def listed_domain(labels: list[Hashable]) -> Domain:
+    """Distinct labels. Dates go in an array, where they align with times at midnight."""
+    if labels and all(type(label) is datetime.date for label in labels):
+        return Domain(np.array(labels, "M8[D]"))
+    return Domain(tuple(labels))
+
+
+def index_domain(index: Any, variable: str) -> Domain:
+    """The labels of a pandas index, checked."""
+    if isinstance(index.dtype, np.dtype) and index.dtype.kind in "imM" and index.is_unique:
+        labels = index.to_numpy(copy=True)
+        return Domain(labels if labels.dtype.kind == "i" else plain_times(labels))
+    return Domain.of(index.tolist(), variable)
+
+
+def _categories(series: Any) -> tuple[Domain, Array]:
+    import narwhals as nw
+
+    native = series.to_native()
+    if series.implementation.is_pandas() and hasattr(native.array, "codes"):
+        array = native.array
+        return index_domain(array.categories, series.name), array.codes.astype(np.int32)
+    if series.implementation.is_polars():
+        physical = native.to_physical().cast(nw.get_native_namespace(series).Int32)
+        numbers = (physical.fill_null(-1) if physical.has_nulls() else physical).to_numpy(
+            writable=True
+        )
+        if series.dtype == nw.Enum:
+            return Domain(tuple(native.dtype.categories.to_list())), numbers
+        # A Polars Categorical has no order or states of its own: its codes are shared by all.
+        bound = int(numbers.max(initial=-1)) + 1
+        example = np.full(bound + 1, -1)
+        example[numbers] = np.arange(len(numbers))
+        used = np.flatnonzero(example[:-1] >= 0)
+        domain, found = encode_column(series[example[used]].cast(nw.String))
+        table = np.empty(bound, np.int32)
+        table[used] = found
+        translate(numbers, table, numbers)
+        return domain, numbers
+    import pyarrow as pa
+
+    array = pa.chunked_array(native).combine_chunks()
+    numbers = (
+        array.indices.cast(pa.int32()).fill_null(-1).to_numpy(zero_copy_only=False, writable=True)
+    )
+    # Arrow lets a dictionary hold nulls, and a value twice.
+    domain, found = encode_column(pa.chunked_array([array.dictionary]))
+    order = np.array(list(dict.fromkeys(found[found >= 0].tolist())), np.intp)
+    translate(found, np.argsort(order), found)
+    translate(numbers, found, numbers)
+    return listed_domain(domain.labels_at(order)), numbers
+
+
+def decode_column(domain: Domain, numbers: Array, backend: Any) -> Any:
+    """A narwhals series of the labels at some positions."""
+    import narwhals as nw
+
+    if backend not in BACKENDS:
+        raise unknown("backend", backend, BACKENDS)
+    source = domain.source
+    if isinstance(source, range):
+        return nw.new_series("", numbers.astype(np.int64), backend=backend)
+    if isinstance(source, np.ndarray) and source.dtype.kind in "biuf":
+        return nw.new_series("", source.take(numbers), backend=backend)
+    if isinstance(source, Texts) and _has_pyarrow():
+        import pyarrow as pa
+
+        buffers = map(pa.py_buffer, (source.offsets, source.characters))
+        table = pa.table({"labels": pa.LargeStringArray.from_buffers(domain.size, *buffers)})
+        return nw.from_arrow(table, backend=backend).get_column("labels")[numbers]
+    if backend == "pandas":
+        import pandas as pd
+
+        # pandas has no type for days, and would make them times.
+        days = isinstance(source, np.ndarray) and source.dtype == "M8[D]"
+        index = to_index(Domain(tuple(domain.labels)) if days else domain)
+        return nw.from_native(pd.Series(index.take(numbers)), series_only=True)
+    fine = isinstance(source, np.ndarray) and source.dtype in ("M8[ns]", "m8[ns]")
+    try:
+        return nw.new_series("", source if fine else list(domain.labels), backend=backend)[numbers]
+    except (TypeError, ValueError) as error:
+        raise TensorcompError(
+            f"{backend} can't hold states such as {domain.labels[:3]} in one column. Use pandas."
+        ) from error
+
+
+def to_index(domain: Domain) -> Any:
+    """The states as a pandas index."""
+    import pandas as pd
+
+    if isinstance(domain.source, range | np.ndarray):
+        return pd.Index(domain.source)
+    return pd.Index(list(domain.labels), tupleize_cols=False)

@@ -1,0 +1,101 @@
+"""Between tensors and frames in long form, which have a row for each entry."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorcomp.errors import TensorcompError, unknown
+from tensorcomp.kernels.contraction import coalesced
+from tensorcomp.kernels.tensor import Sparse, Tensor
+from tensorcomp.semifields import PLUS, Array, Semifield
+from tensorcomp.tables.cases import recode
+from tensorcomp.tables.columns import decode_column, encode_column, wrap_frame
+from tensorcomp.tables.domain import Domain
+from tensorcomp.tables.storage import checked
+
+
+def read_frame(
+    frame: Any,
+    variables: tuple[str, ...],
+    value: str | None,
+    states: Mapping[str, Iterable[Hashable]],
+    semifield: Semifield,
+) -> tuple[Tensor, tuple[Domain, ...]]:
+    """The tensor of a frame, on the indices 0, 1, 2 and so on, and its variables' domains."""
+    wrapped = wrap_frame(frame)
+    names = {str(column): column for column in wrapped.columns}
+
+    def column(name: str) -> Any:
+        if str(name) not in names:
+            raise unknown("column", name, names)
+        return wrapped.get_column(names[str(name)])
+
+    if not isinstance(states, Mapping):
+        raise TensorcompError("`states` must be a mapping from variables to their labels.")
+    keys = [_keys(column(variable), variable, states.get(variable)) for variable in variables]
+    domains, coords = tuple([key[0] for key in keys]), tuple([key[1] for key in keys])
+    if value is None:
+        dtype = np.int64 if semifield.add is PLUS else semifield.dtype
+        values = np.full(len(wrapped), semifield.one, dtype)
+    else:
+        values = _values(column(value), value, semifield)
+    shape = tuple([domain.size for domain in domains])
+    tensor = Sparse(tuple(range(len(shape))), shape, coords, values, False)
+    # Summing repeated keys is nearly free into a small array. Otherwise it takes a sort, which
+    # most queries never need.
+    return coalesced(tensor, semifield) if math.prod(shape) <= 2 * len(values) else tensor, domains
+
+
+def _keys(series: Any, variable: str, states: Iterable[Hashable] | None) -> tuple[Domain, Array]:
+    domain, numbers = encode_column(series)
+    if states is not None:
+        found, domain = domain, Domain.of(states, variable)
+        recode(found, numbers, domain, variable, numbers)
+    if len(numbers) and numbers[numbers.argmin()] < 0:
+        raise _nulls(variable, numbers < 0, 'a state of their own, such as "unknown"')
+    return domain, numbers
+
+
+def _values(series: Any, name: str, semifield: Semifield) -> Array:
+    import narwhals as nw
+
+    dtype = series.dtype
+    values = (series.cast(nw.Float64) if dtype.is_decimal() else series).to_numpy()
+    # Sums of many float32 lose digits fast, so they are widened.
+    values = np.array(values, np.float64 if values.dtype.kind == "f" else None)
+    try:
+        return checked(values, semifield, f"The column {name!r}")
+    except TensorcompError:
+        missing = series.is_null().to_numpy() | (values.dtype.kind == "f" and np.isnan(values))
+        if missing.any():
+            raise _nulls(name, missing, "a value") from None
+        if not len(values):
+            return np.empty(0, semifield.dtype)
+        raise
+
+
+def _nulls(column: str, missing: Array, filling: str) -> TensorcompError:
+    rows = np.flatnonzero(missing)
+    return TensorcompError(
+        f"The column {column!r} is null or NaN in {len(rows):,} of its rows, first in row "
+        f"{rows[0]} (counting from 0). Drop those rows, or give them {filling}."
+    )
+
+
+def write_frame(entries: Sparse, domains: Mapping[str, Domain], value: str, backend: Any) -> Any:
+    """A frame with a column of labels for each variable, and one of values."""
+    import narwhals as nw
+
+    if value in domains:
+        raise TensorcompError(
+            f"{value!r} is a variable, so the values need another name. Pass one as `value=`."
+        )
+    columns = {
+        variable: decode_column(domain, numbers, backend)
+        for (variable, domain), numbers in zip(domains.items(), entries.coords)
+    }
+    return nw.from_dict({**columns, value: entries.values.copy()}, backend=backend).to_native()
