@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorcomp.errors import OutOfRangeError
-from tensorcomp.kernels import arrays, choice, codes, conversion, gather, joins, matmul
+from tensorcomp.kernels import arrays, choice, codes, conversion, gather, joins, loops, matmul
 from tensorcomp.kernels.jit import worth_compiling
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import MAX_AXES, Dense, Indices, Sparse, Tensor, is_foreign
@@ -96,7 +96,7 @@ def _contract_dense(
         return arrays.contract(a, b, keep, semifield)
     if kernel == "blocked":
         return matmul.contract(a, b, keep, semifield)
-    return arrays.contract(a, b, keep, semifield)  # LOOPS
+    return loops.contract(a, b, keep, semifield)
 
 
 def _contract_sparse(

@@ -174,4 +174,4 @@ def _categorical(row: Array, domain: Domain, backend: str) -> Any:
         return pa.DictionaryArray.from_arrays(np.array(row), labels.to_native().combine_chunks())
     if labels.dtype == nw.String:
         labels = labels.cast(nw.Enum(domain.labels))  # type: ignore[arg-type]
-    return labels[row]
+    return labels[row].to_native()

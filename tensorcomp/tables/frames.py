@@ -95,7 +95,7 @@ def write_frame(entries: Sparse, domains: Mapping[str, Domain], value: str, back
             f"{value!r} is a variable, so the values need another name. Pass one as `value=`."
         )
     columns = {
-        variable: decode_column(domain, numbers, backend)
+        variable: decode_column(domain, numbers, backend).to_native()
         for (variable, domain), numbers in zip(domains.items(), entries.coords)
     }
     return nw.from_dict({**columns, value: entries.values.copy()}, backend=backend).to_native()
