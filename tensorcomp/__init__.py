@@ -1,5 +1,7 @@
 """Exact queries on compositional models, over any semifield."""
 
+from tensorcomp.algebra.equivalence import equivalent, redundant_terms, simplify
+from tensorcomp.algebra.symbolic import formula
 from tensorcomp.errors import (
     FormatError,
     ImpossibleEvidenceError,
@@ -7,6 +9,7 @@ from tensorcomp.errors import (
     TooLargeError,
     UndefinedCompositionError,
 )
+from tensorcomp.expressions.parser import parse
 from tensorcomp.semifields import Semifield
 from tensorcomp.tables.table import Table
 
@@ -20,4 +23,9 @@ __all__ = [
     "TensorcompError",
     "TooLargeError",
     "UndefinedCompositionError",
+    "equivalent",
+    "formula",
+    "parse",
+    "redundant_terms",
+    "simplify",
 ]

@@ -18,13 +18,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
+from operator import eq
 from typing import TypeAlias
 
 from tensorcomp.algebra.tree import Tree
 from tensorcomp.errors import TooLargeError
 
-MAX_SIZE = 2_000_000
-"""Factors that the denominators of an expression may hold in all, beyond 20 for each table."""
+MAX_SIZE = 500_000
+"""Factors that the denominators of an expression may hold in all, beyond 4 for each table."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -45,6 +46,8 @@ class Sum:
     """The free ones."""
     bound: tuple[int, ...]
     factors: tuple[tuple[Factor, int], ...]
+    mentions: tuple[int, ...]
+    """How many of the factors have each bound variable."""
 
 
 Factor: TypeAlias = Symbol | Sum
@@ -71,7 +74,7 @@ class Reducer:
         self.tree = Tree(scopes, ends)
         self._denominators: dict[int, Product] = {}
         self._sums: dict[tuple[object, ...], Sum] = {}
-        self._room = MAX_SIZE + 20 * len(scopes)
+        self._room = MAX_SIZE + 4 * len(scopes)
 
     def symbols_of(self, term: int) -> list[Symbol]:
         """The tables whose product a term stands for."""
@@ -102,7 +105,12 @@ class Reducer:
     def denominator(self, node: int) -> Product:
         """The marginal of a node's right side on the shared variables."""
         known, tree = self._denominators, self.tree
-        if node not in known:
+        if node in known:
+            return known[node]
+        first = self._firsts[node]
+        if self._firsts[tree.ends[node]] == first + 1:  # The right side is a single table.
+            known[node] = {self._summed(self.symbols[first], set(tree.shared[node])): 1}
+        else:
             # A denominator is made of denominators further right, so those come first.
             pruned: dict[int, list[int]] = {}
             waiting, size = [node], 0
@@ -123,6 +131,9 @@ class Reducer:
         """`product` summed over the variables outside `keep`."""
         result: Product = {}
         for group in connected(list(product), keep):
+            if len(group) == 1 and product[group[0]] == 1:
+                _divide(result, [(self._summed(group[0], keep), -1)])
+                continue
             variables = _variables(group)
             bound = tuple(sorted(v for v in variables if v not in keep))
             if not bound:
@@ -131,9 +142,19 @@ class Reducer:
             group.sort(key=_rank)
             factors = tuple((factor, product[factor]) for factor in group)
             free = tuple(v for v in variables if v in keep)
-            new = Sum(group[0].position, free, bound, factors)
+            mentions = tuple(map(_mentions(factors).__getitem__, bound))
+            new = Sum(group[0].position, free, bound, factors, mentions)
             _divide(result, [(self._sums.setdefault((bound, factors), new), -1)])
         return result
+
+    def _summed(self, factor: Factor, keep: Collection[int]) -> Factor:
+        """One factor summed over its variables outside `keep`."""
+        bound = tuple(sorted([v for v in factor.variables if v not in keep]))
+        if not bound:
+            return factor
+        free, factors = tuple([v for v in factor.variables if v in keep]), ((factor, 1),)
+        new = Sum(factor.position, free, bound, factors, (1,) * len(bound))
+        return self._sums.setdefault((bound, factors), new)
 
     def __reduce__(self) -> tuple[object, ...]:
         # Sums nest as deeply as the expression, and pickle would recurse through them.
@@ -170,13 +191,11 @@ def cancel(product: Product, keep: Collection[int]) -> Product:
 
 
 def _reproduced(denominator: Sum, product: Product, mentions: Counter[int]) -> bool:
-    factors = denominator.factors
-    if len(factors) == 1 and mentions[denominator.bound[0]] > 1:
-        return False
-    if product.get(denominator, 0) >= 0 or any(product.get(f) != power for f, power in factors):
-        return False
-    inside = _mentions(factors)
-    return all(mentions[variable] == inside[variable] for variable in denominator.bound)
+    return (
+        all(map(eq, map(mentions.__getitem__, denominator.bound), denominator.mentions))
+        and product.get(denominator, 0) < 0
+        and all(product.get(factor) == power for factor, power in denominator.factors)
+    )
 
 
 def connected(factors: Sequence[Factor], keep: Collection[int]) -> list[list[Factor]]:

@@ -52,33 +52,19 @@ class Tree:
         `u ▷ w` extends `u`, so `w` is dropped unless it introduces a needed variable. If it stays,
         what it shares with `u` is needed on both sides. The time taken follows what stays.
         """
-        kept = []
-        sides = [(key, need)]
-        while sides:
-            key, need = sides.pop()
-            kept.append(key)
-            if branch := self.branches.get(key):
-                sides += self._introducers(key, branch, need).items()
-        kept.sort()
-        return kept
-
-    def _introducers(
-        self, key: int, branch: list[int], need: Iterable[int]
-    ) -> dict[int, list[int]]:
-        """The right sides along a branch that stay, with what is needed of each."""
-        sides: dict[int, list[int]] = {}
-        seen: set[int] = set()
-        waiting = list(need)
+        kept = {key}
+        waiting = [(key, need)]
         while waiting:
-            variable = waiting.pop()
-            if variable not in seen:
-                seen.add(variable)
+            start, variables = waiting.pop()
+            for variable in variables:
                 terms = self.occurrences[variable]
-                first = terms[bisect_left(terms, key)]
-                if first > key:
-                    node = branch[bisect_right(branch, first) - 1]
-                    if node not in sides:
-                        sides[node] = list(self.shared[node])
-                        waiting += self.shared[node]
-                    sides[node].append(variable)
-        return sides
+                # The term that introduces the variable stays, and so does each side around it.
+                node = terms[bisect_left(terms, start)]
+                while node not in kept:
+                    kept.add(node)
+                    shared, left = self.shared[node], self.starts[node]
+                    waiting.append((left, shared))
+                    if self.ends[node] > node + 1:
+                        waiting.append((node, shared))
+                    node = left
+        return sorted(kept)
