@@ -9,6 +9,7 @@ from typing import Any
 from tensorcomp.composition import Composition
 from tensorcomp.errors import FormatError, TensorcompError
 from tensorcomp.formats.files import FilePath, Source, extension
+from tensorcomp.semifields import Semifield
 
 _MODULES = {
     ".tcz": "native",
@@ -21,27 +22,33 @@ _MODULES = {
     ".xdsl": "xdsl",
     ".uai": "uai",
 }
-DIALECTS = ("standard", "agrum")
+DIALECTS = ("standard", "agrum", "pgmpy")
 
 
-def read(path: FilePath, dialect: str | None = None) -> Composition:
+def read(
+    path: FilePath, *, dialect: str | None = None, semifield: Semifield | None = None
+) -> Composition:
     """The model in a file.
 
     Args:
-        dialect: For UAI, whose order of cells the file has: the "standard" one or "agrum"'s.
+        dialect: Whose order of cells a UAI file has: "standard", "agrum" or "pgmpy".
+        semifield: For a .tcz file in a semifield of the user's, that semifield.
     """
-    return _module(path, dialect).read(Path(path), **_options(dialect))
+    module = _module(path, dialect)
+    if semifield is not None and extension(path) != ".tcz":
+        raise TensorcompError("Only a .tcz file can be in a semifield of your own.")
+    return module.read(Path(path), *filter(None, (dialect, semifield)))
 
 
-def write(composition: Composition, path: FilePath, dialect: str | None = None) -> None:
-    """Save a model. A failure leaves any old file as it was."""
+def write(composition: Composition, path: FilePath, *, dialect: str | None = None) -> None:
+    """Save a valid model. A failure leaves any old file as it was."""
     module = _module(path, dialect)
     if not hasattr(module, "write"):
         raise FormatError(
             f"{path}: {extension(path)} files are read but not written. "
             "Save as .tcz, .bif, .xmlbif or .uai."
         )
-    module.write(composition, Path(path), **_options(dialect))
+    module.write(composition, Path(path), *filter(None, (dialect,)))
 
 
 def read_evidence(path: FilePath) -> dict[str, int]:
@@ -51,16 +58,16 @@ def read_evidence(path: FilePath) -> dict[str, int]:
     return findings(Source.of(Path(path)))
 
 
+def is_model(path: FilePath) -> bool:
+    """Whether a file's extension is that of a model format."""
+    return extension(path) in _MODULES
+
+
 def _module(path: FilePath, dialect: str | None) -> Any:
-    name = _MODULES.get(extension(path))
-    if name is None:
+    if not is_model(path):
         raise FormatError(
             f"{path}: the extension names no model format. Use one of {', '.join(_MODULES)}."
         )
-    if dialect is not None and (name != "uai" or dialect not in DIALECTS):
-        raise TensorcompError(f"Only UAI files have a dialect, which is one of {DIALECTS}.")
-    return importlib.import_module(f"{__name__}.{name}")
-
-
-def _options(dialect: str | None) -> dict[str, str]:
-    return {} if dialect is None else {"dialect": dialect}
+    if dialect is not None and (extension(path) != ".uai" or dialect not in DIALECTS):
+        raise TensorcompError(f"Only a UAI file has a dialect, which is one of {DIALECTS}.")
+    return importlib.import_module(f"{__name__}.{_MODULES[extension(path)]}")

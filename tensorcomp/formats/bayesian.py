@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Hashable, Mapping, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorcomp.composition import Composition
-from tensorcomp.errors import TensorcompError, unknown
-from tensorcomp.expressions.expression import Expression
-from tensorcomp.formats.files import Source
+from tensorcomp.errors import FormatError, TensorcompError, unknown
+from tensorcomp.expressions.expression import Expression, abridged, term_text
+from tensorcomp.formats.files import Source, on_host
+from tensorcomp.kernels.contraction import densified
 from tensorcomp.kernels.tensor import MAX_AXES, Dense
 from tensorcomp.semifields import SUM_PRODUCT, Array
+from tensorcomp.tables.alignment import align
 from tensorcomp.tables.domain import Domain
 from tensorcomp.tables.table import Table
 
 _SINGLE_PRECISION = 1e-6
 """Many tools print more digits than their floats have, so any row may be this far from 1."""
+_ROUND_OFF = 1e-14
+"""A row this near 1 is left as it is, so that 0.1 stays 0.1."""
 _AXES = [tuple(range(count)) for count in range(MAX_AXES + 1)]
 
 
@@ -82,14 +88,20 @@ def to_composition(nodes: Sequence[Node], tolerance: float | None = None) -> Com
 
 
 def located(
-    nodes: Sequence[Node], source: Source, places: Mapping[str, int], tolerance: float | None = None
+    declared: Collection[str],
+    nodes: Mapping[str, Node],
+    source: Source,
+    places: Mapping[str, int],
+    tolerance: float | None = None,
 ) -> Composition:
-    """`to_composition` for a reader, which says where in its file each node's table is."""
+    """`to_composition` for a reader, which says where in its file each variable is defined."""
+    for name in declared:
+        if name not in nodes:
+            raise source.fault(places[name], f"{name!r} has no table.")
     try:
-        return to_composition(nodes, tolerance)
+        return to_composition([nodes[name] for name in declared], tolerance)
     except NodeError as error:
-        cause = str(error)
-        raise source.fault(places.get(error.node, 0), cause[0].lower() + cause[1:]) from None
+        raise source.fault(places.get(error.node, 0), str(error)) from None
 
 
 def _domains(nodes: Sequence[Node]) -> dict[str, Domain]:
@@ -174,8 +186,8 @@ def _check_rows(
                 raise fault(row, f"sum to {sums[row]:.10g}, not to 1.")
             accepted.add(values.tobytes())
     if tolerance == math.inf:
-        cells /= np.repeat(np.where(errors > 1e-14, sums, 1), widths)
-    elif errors[0] > 1e-14:  # ▷ divides every table by its marginal, except the first.
+        cells /= np.repeat(np.where(errors > _ROUND_OFF, sums, 1), widths)
+    elif errors[0] > _ROUND_OFF:  # ▷ divides every table by its marginal, except the first.
         cells[: widths[0]] /= sums[0]
 
 
@@ -193,3 +205,96 @@ def _is_rounded(row: list[float]) -> bool:
         sum(Decimal(10) ** (min(number.adjusted(), -1) - digits + 1) for number in numbers),
     )
     return abs(sum(numbers) - 1) < slack / 2
+
+
+def from_composition(composition: Composition) -> list[Node]:
+    """The Bayesian network of a valid composition, in topological order.
+
+    Raises:
+        FormatError: If it is none.
+    """
+    nodes, total = factored(composition)
+    if abs(total - 1) > _SINGLE_PRECISION:
+        warnings.warn(
+            f"The model's total is {total:g}, but a Bayesian network's is 1. Posteriors are the "
+            "same; marginals are divided by the total.",
+            stacklevel=2,
+        )
+    return nodes
+
+
+def factored(composition: Composition) -> tuple[list[Node], float]:
+    """A valid composition as a Bayesian network times a total.
+
+    A term that brings several new variables is split by the chain rule. One that brings none
+    cancels. Validity says that nothing reaches a row of zeros, so it is made uniform.
+    """
+    _require_network(composition)
+    domains, tensors = align(list(map(on_host, composition.tables)), SUM_PRODUCT)
+    names = list(domains)
+    states = [domain.labels if domain.labelled else domain.source for domain in domains.values()]
+    total = float(tensors[0].values.sum())
+    if total == 0:
+        raise FormatError("The model is 0 everywhere, so it is no Bayesian network.")
+    nodes: list[Node] = []
+    for tensor in tensors:  # Variables are numbered as they appear.
+        old = [index for index in tensor.indices if index < len(nodes)]
+        axes = (*old, *(index for index in tensor.indices if index >= len(nodes)))
+        if len(old) == len(axes):
+            continue
+        cells, chain = densified(tensor, SUM_PRODUCT).ordered(axes).values, []
+        for axis in reversed(range(len(old), len(axes))):
+            sums = cells.sum(axis=-1, keepdims=True)
+            divisors = np.where((sums == 0) | (abs(sums - 1) <= _ROUND_OFF), 1, sums)
+            table = np.where(sums == 0, 1 / cells.shape[-1], cells / divisors)
+            parents = tuple(names[index] for index in axes[:axis])
+            chain.append(Node(names[axes[axis]], states[axes[axis]], parents, table))
+            cells = sums[..., 0]
+        nodes += reversed(chain)
+    if not nodes:
+        raise FormatError("The model has no variables, so it is no Bayesian network.")
+    return nodes, total
+
+
+def _require_network(composition: Composition) -> None:
+    """Refuse what doesn't equal the left-deep composition of its terms, in sum-product.
+
+    u ▷ (v ▷ w) is (u ▷ v) ▷ w if v has every variable that u and w share.
+    """
+    expression = composition.expression
+    if composition.semifield is not SUM_PRODUCT:
+        raise FormatError(
+            f"The model is in {composition.semifield.name}, but a Bayesian network is in "
+            "sum-product. The .tcz format holds any model."
+        )
+    if max(composition.blocks) > 1:
+        raise FormatError(
+            "The model holds a plain product of tables, a Markov network, so it is no Bayesian "
+            "network. The .uai format holds a Markov network, and .tcz any model."
+        )
+    latest: dict[str, int] = {}
+    keys = [0]
+    for position, term in enumerate(expression.terms):
+        while expression.ends[keys[-1]] <= position:
+            keys.pop()
+        for name in term:
+            if latest.get(name, position) < keys[-1]:
+                side = expression.part(keys[-1], expression.ends[keys[-1]])
+                raise FormatError(
+                    f"The model is no Bayesian network on its tables: ({abridged(str(side))}) is "
+                    f"conditioned on {name!r}, which its first term, {term_text(side.key)}, lacks. "
+                    "The .tcz format holds any model."
+                )
+            latest[name] = position
+        keys.append(position)
+
+
+def spelled(node: Node) -> list[str]:
+    """A node's states as the text that other tools' formats are limited to."""
+    labels = list(map(str, node.states))
+    if len(set(labels)) < len(labels):
+        raise FormatError(
+            f"Two states of {node.name!r} are both written {Counter(labels).most_common(1)[0][0]}. "
+            "The .tcz format keeps the types of labels."
+        )
+    return labels

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ import numpy as np
 
 from tensorcomp.composition import Composition
 from tensorcomp.errors import FormatError, unknown
-from tensorcomp.formats.bayesian import Node, located
-from tensorcomp.formats.files import Source, parse_numbers
+from tensorcomp.formats.bayesian import Node, from_composition, located, spelled
+from tensorcomp.formats.files import Source, number_rows, parse_numbers, write_text
 from tensorcomp.kernels.tensor import MAX_AXES
 from tensorcomp.semifields import Array
 
@@ -43,6 +43,7 @@ _BLOCK = re.compile(
 _ENTRY = re.compile(
     r"\s*+(\([^)]*+\)(?=[^;]*+;)|(?:table|default|property)\b(?=[^;]*+;)|.+)([^;]*+);?\s*+", re.S
 )
+_BARE = re.compile(r"(?:[^\s{}()\[\],;|\"/]|/(?![/*]))++")
 
 
 class _Block(NamedTuple):
@@ -87,15 +88,11 @@ class _Reader:
             block = self.block(match)
             if blocks.setdefault(block.name, block) is not block:
                 raise source.fault(match.start(1), f"{block.name!r} has a second table.")
-        for name in self.states:
-            if name not in blocks:
-                raise source.fault(self.places[name], f"{name!r} has no probability block.")
-        ordered = [blocks[name] for name in self.states]
-        nodes = [
-            Node(block.name, self.states[block.name], block.parents, table)
-            for block, table in zip(ordered, self.tables(ordered))
-        ]
-        return located(nodes, source, self.places)
+        nodes = {
+            name: Node(name, self.states[name], block.parents, table)
+            for (name, block), table in zip(blocks.items(), self.tables(list(blocks.values())))
+        }
+        return located(self.states, nodes, source, self.places)
 
     def words(self, text: str, count: int | None = None) -> list[str]:
         """The names in a list. Unquoted ones may hold spaces if commas then give `count`."""
@@ -130,9 +127,7 @@ class _Reader:
         if all(map(self.states.__contains__, spaced)):
             return spaced
         stray = next((name for name in names if name not in self.states), "")
-        raise self.source.fault(
-            match.start(1), f"u{str(unknown('variable', stray, self.states))[1:]}"
-        )
+        raise self.source.fault(match.start(1), str(unknown("variable", stray, self.states)))
 
     def block(self, match: re.Match[str]) -> _Block:
         name, *others = self.family(match)
@@ -270,3 +265,31 @@ def _simplified(match: re.Match[str]) -> str:
 
 def _stripped_end(match: re.Match[str], group: int) -> int:
     return match.start(group) + len(match[group].rstrip())
+
+
+def write(composition: Composition, path: Path) -> None:
+    write_text(path, _lines(from_composition(composition)))
+
+
+def _lines(nodes: list[Node]) -> Iterator[str]:
+    yield "network unknown {\n}\n"
+    states = {node.name: list(map(_word, spelled(node))) for node in nodes}
+    for name, labels in states.items():
+        yield f"variable {_word(name)} {{\n"
+        yield f"  type discrete [ {len(labels)} ] {{ {', '.join(labels)} }};\n}}\n"
+    for name, _, parents, table in nodes:
+        given = " | " + ", ".join(map(_word, parents)) if parents else ""
+        yield f"probability ( {_word(name)}{given} ) {{\n"
+        rows = itertools.product(*[states[parent] for parent in parents])
+        for given_states, row in zip(rows, number_rows(table)):
+            head = f"({', '.join(given_states)})" if parents else "table"
+            yield f"  {head} {', '.join(row)};\n"
+        yield "}\n"
+
+
+def _word(name: str) -> str:
+    if _BARE.fullmatch(name) and name.isprintable():
+        return name
+    if '"' in name or not name.isprintable():
+        raise FormatError(f"BIF can't spell the name {name!r}. The .tcz format holds any name.")
+    return f'"{name}"'

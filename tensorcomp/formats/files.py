@@ -12,14 +12,15 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 from tensorcomp.errors import FormatError, TooLargeError
 from tensorcomp.kernels.memory import format_bytes
-from tensorcomp.kernels.tensor import MAX_AXES
+from tensorcomp.kernels.tensor import MAX_AXES, is_foreign
 from tensorcomp.semifields import Array
+from tensorcomp.tables.table import Table
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -40,23 +41,16 @@ def extension(path: FilePath) -> str:
     return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
 
 
-def expansion_limit(compressed: int) -> int:
-    """The bytes that compressed data of this size may expand to."""
-    return max(FREE_EXPANSION, MAX_RATIO * compressed)
-
-
-def read_bytes(path: Path) -> bytes:
-    """A file's content, decompressed if it is gzipped."""
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytearray:
+    """A file's content, decompressed if it is gzipped, unless that is over `limit` bytes."""
     with open(path, "rb") as file:
-        too_long = os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
-        content = b"" if too_long else _up_to(file, MAX_TEXT_BYTES)
-    if too_long or len(content) > MAX_TEXT_BYTES:
-        raise FileTooLargeError(
-            f"{path}: a model in text may take {format_bytes(MAX_TEXT_BYTES)} at most."
-        )
+        too_long = os.fstat(file.fileno()).st_size > limit
+        content = bytearray() if too_long else _up_to(file, limit)
+    if too_long or len(content) > limit:
+        raise FileTooLargeError(f"{path}: it is over the limit of {format_bytes(limit)}.")
     if not content.startswith(b"\x1f\x8b"):
         return content
-    limit = min(expansion_limit(len(content)), MAX_TEXT_BYTES)
+    limit = min(max(FREE_EXPANSION, MAX_RATIO * len(content)), limit)
     try:
         content = _up_to(gzip.GzipFile(fileobj=io.BytesIO(content)), limit)
     except (OSError, EOFError, zlib.error) as error:
@@ -69,16 +63,15 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
-def _up_to(file: io.BufferedIOBase, limit: int) -> bytes:
+def _up_to(file: io.BufferedIOBase, limit: int) -> bytearray:
     """Everything in a file, or else a little more than `limit` bytes."""
-    pieces, size = [], 0
-    while size <= limit and (piece := file.read(min(2**16 + size, 2**23))):
-        pieces.append(piece)
-        size += len(piece)
-    return b"".join(pieces)
+    content = bytearray()
+    while len(content) <= limit and (piece := file.read(min(2**16 + len(content), 2**23))):
+        content += piece
+    return content
 
 
-def decoded(content: bytes) -> str:
+def decoded(content: bytes | bytearray) -> str:
     """Unicode in any of its encodings, or else what Windows programs write."""
     try:
         return content.decode(json.detect_encoding(content))
@@ -107,6 +100,7 @@ class Source:
         return self.text.count("\n", 0, place) + 1
 
     def fault(self, place: int, cause: str, kind: type[FormatError] = FormatError) -> FormatError:
+        cause = cause[0].lower() + cause[1:] if cause[1].islower() else cause
         return kind(f"{self.path}, line {self.line(place)}: {cause}")
 
     def expected(self, place: int, what: str) -> FormatError:
@@ -185,11 +179,34 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, pieces: Iterable[str]) -> None:
-    """Replace a file with UTF-8 text, gzipped if its name says so."""
+def write_bytes(path: Path, pieces: Iterable[Any]) -> None:
+    """Replace a file with the content of some buffers, gzipped if its name says so."""
     with replacing(path) as file:
         if path.suffix.lower() == ".gz":
             with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-                packed.writelines(map(str.encode, pieces))
+                packed.writelines(pieces)
         else:
-            file.writelines(map(str.encode, pieces))
+            file.writelines(pieces)
+
+
+def write_text(path: Path, pieces: Iterable[str]) -> None:
+    """Replace a file with text in UTF-8."""
+    try:
+        write_bytes(path, map(str.encode, pieces))
+    except UnicodeEncodeError as error:
+        raise FormatError(f"{path}: a name is not valid Unicode ({error.reason}).") from None
+
+
+def number_rows(table: Array) -> Iterator[list[str]]:
+    """The rows along a table's last axis, in the fewest digits that give the same floats."""
+    for row in table.reshape(-1, table.shape[-1] if table.ndim else 1):
+        yield list(map(repr, row.tolist()))
+
+
+def on_host(table: Table) -> Table:
+    """A table whose values are in NumPy, and so can be written."""
+    if not is_foreign(table._tensor):
+        return table
+    states = {v: domain for v, domain in zip(table._variables, table._domains) if domain.labelled}
+    values, semifield = table.to_numpy(), table._semifield
+    return Table(values, table.variables, states=states, semifield=semifield, name=table.name)  # type: ignore[arg-type]

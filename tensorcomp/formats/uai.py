@@ -1,7 +1,8 @@
 """The format of the UAI inference competitions, and their evidence files.
 
-A table lists its last variable fastest. aGrUM's BAYES files differ: after the child, they list the
-*first* parent fastest. Only a comment with the child's name, after each scope, gives them away.
+A table lists its last variable fastest. The BAYES files of two tools differ. After the child,
+aGrUM lists the first parent fastest; only a comment after each scope gives it away. pgmpy lists
+the first variable fastest, and so the child slowest.
 """
 
 from __future__ import annotations
@@ -9,7 +10,8 @@ from __future__ import annotations
 import math
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
@@ -17,10 +19,20 @@ import numpy as np
 
 from tensorcomp.composition import Composition
 from tensorcomp.errors import FormatError
-from tensorcomp.formats.bayesian import Node, NodeError, to_composition
-from tensorcomp.formats.files import FileTooLargeError, Source, first_stray, parse_numbers
+from tensorcomp.formats.bayesian import Node, NodeError, factored, to_composition
+from tensorcomp.formats.files import (
+    FileTooLargeError,
+    Source,
+    first_stray,
+    number_rows,
+    on_host,
+    parse_numbers,
+    write_text,
+)
+from tensorcomp.kernels.contraction import densified
 from tensorcomp.kernels.tensor import MAX_AXES, Dense
 from tensorcomp.semifields import SUM_PRODUCT, Array
+from tensorcomp.tables.alignment import align
 from tensorcomp.tables.domain import Domain
 from tensorcomp.tables.table import Table
 
@@ -76,18 +88,15 @@ def read(path: Path, dialect: str | None = None) -> Composition:
     bayes = kind[1].upper() == "BAYES"
     numbers = _Numbers(source, kind.end())
     sizes, factors = _factors(numbers)
-    if dialect is None and bayes and len(commented) > len(source.text):
-        dialect = _dialect(path, commented, factors)
-    if dialect == "agrum" and bayes:
-        factors = [(scope, _from_agrum(table)) for scope, table in factors]
-    children = {scope[-1]: (scope, table) for scope, table in factors if scope}
-    if bayes and len(children) == len(factors) == len(sizes):
-        nodes = [
-            Node(str(child), range(sizes[child]), tuple(map(str, scope[:-1])), table)
-            for child, (scope, table) in sorted(children.items())
-        ]
-        with suppress(NodeError):  # Its tables aren't conditional, so it is their plain product.
-            return to_composition(nodes, _CONDITIONAL)
+    if bayes:
+        if dialect is None:
+            named = "#" in commented and len(_NAMED_SCOPE.findall(commented)) >= len(factors)
+            if not named and (network := _network(sizes, factors)):
+                return network
+            dialect = _guess(path, sizes, factors, named)
+        factors = _reordered(factors, dialect)
+        if network := _network(sizes, factors):
+            return network
     for free in sorted(set(range(len(sizes))).difference(*[scope for scope, _ in factors])):
         source.imply([sizes[free]], kind.end(), str(free))
         factors.append(((free,), np.ones(sizes[free])))
@@ -134,28 +143,56 @@ def _factors(numbers: _Numbers) -> tuple[list[int], list[Factor]]:
     return sizes, factors
 
 
-def _from_agrum(table: Array) -> Array:
-    """A table that was filled in the standard order from cells that were in aGrUM's."""
-    if table.ndim < 3:
-        return table
-    return _parents_reversed(table.reshape(*table.shape[-2::-1], -1))
+def _network(sizes: list[int], factors: list[Factor]) -> Composition | None:
+    """The Bayesian network, if each variable has one table, which is conditional."""
+    children = {scope[-1]: (scope, table) for scope, table in factors if scope}
+    if not len(children) == len(factors) == len(sizes):
+        return None
+    nodes = [
+        Node(str(child), range(sizes[child]), tuple(map(str, scope[:-1])), table)
+        for child, (scope, table) in sorted(children.items())
+    ]
+    try:
+        return to_composition(nodes, _CONDITIONAL)
+    except NodeError:
+        return None
 
 
-def _parents_reversed(table: Array) -> Array:
-    return np.ascontiguousarray(table.transpose(*range(table.ndim - 2, -1, -1), -1))
+def _file_axes(count: int, dialect: str) -> list[int]:
+    """The axes of a BAYES table as a file lists them, slowest first. This is its own inverse."""
+    axes = list(range(count))
+    return {"standard": axes, "agrum": axes[-2::-1] + axes[-1:], "pgmpy": axes[::-1]}[dialect]
 
 
-def _dialect(path: Path, text: str, factors: list[Factor]) -> str:
-    if len(_NAMED_SCOPE.findall(text)) < len(factors):
+def _reordered(factors: list[Factor], dialect: str) -> list[Factor]:
+    """Tables that were filled in the standard order, from cells that are in a dialect's."""
+    if dialect == "standard":
+        return factors
+    reordered = []
+    for scope, table in factors:
+        axes = _file_axes(len(scope), dialect)
+        cells = table.reshape([table.shape[axis] for axis in axes]).transpose(axes)
+        reordered.append((scope, np.array(cells, order="C")))
+    return reordered
+
+
+def _guess(path: Path, sizes: list[int], factors: list[Factor], named_scopes: bool) -> str:
+    """The dialect of a BAYES file that may have one, with a warning if it changes the meaning."""
+    if named_scopes:
+        dialect, sign = "agrum", "has a comment after each scope, as aGrUM writes"
+        pairs = zip(factors, _reordered(factors, dialect))
+        if all(np.array_equal(ours[1], theirs[1]) for ours, theirs in pairs):
+            return "standard"
+    elif not _network(sizes, _reordered(factors, "pgmpy")):
         return "standard"
-    if any(not np.array_equal(table, _from_agrum(table)) for _, table in factors):
-        warnings.warn(
-            f"{path} has a comment after each scope, as aGrUM writes, so it is read in aGrUM's "
-            "order, with the first parent fastest. Confirm that with the dialect 'agrum', or "
-            "choose 'standard'.",
-            stacklevel=5,
-        )
-    return "agrum"
+    else:
+        dialect, sign = "pgmpy", "is a Bayesian network only in the order that pgmpy writes"
+    warnings.warn(
+        f"{path} {sign}, so its tables are read in that order and not the standard one. "
+        f"Choose the dialect {dialect!r} to confirm this, or 'standard' to overrule it.",
+        stacklevel=5,
+    )
+    return dialect
 
 
 def findings(source: Source) -> dict[str, int]:
@@ -180,3 +217,53 @@ def findings(source: Source) -> dict[str, int]:
         if evidence.setdefault(str(variable), state) != state:
             raise numbers.fault(listed - 2 * (count - k), f"variable {variable} has two states.")
     return evidence
+
+
+def write(composition: Composition, path: Path, dialect: str = "standard") -> None:
+    if composition.semifield is not SUM_PRODUCT:
+        raise FormatError(
+            f"The model is in {composition.semifield.name}, but UAI files are in sum-product. "
+            "The .tcz format holds any model."
+        )
+    if len(composition.blocks) == 1 < len(composition.tables):
+        domains, tensors = align(list(map(on_host, composition.tables)), SUM_PRODUCT)
+        sizes, bayes = {name: domain.size for name, domain in domains.items()}, False
+        tables = [
+            (table.variables, densified(tensor, SUM_PRODUCT).values)
+            for table, tensor in zip(composition.tables, tensors)
+        ]
+    else:
+        nodes, total = factored(composition)
+        sizes = {node.name: len(node.states) for node in nodes}
+        tables = [((*node.parents, node.name), node.table) for node in nodes]
+        if not (unit := abs(total - 1) < 1e-12):
+            tables[0] = tables[0][0], tables[0][1] * total
+        # pgmpy orders the parents of a BAYES table by their hashes, but reads MARKOV rightly.
+        bayes = unit and dialect != "pgmpy"
+    if not sizes or 0 in sizes.values():
+        raise FormatError("A UAI file needs a variable, and each variable needs a state.")
+    numerals = list(map(str, range(len(sizes))))
+    names = numerals if set(numerals) == set(sizes) else list(sizes)
+    numbers = {name: number for number, name in enumerate(names)}
+    factors = [(tuple(numbers[name] for name in scope), table) for scope, table in tables]
+    if bayes:
+        factors.sort(key=lambda factor: factor[0][-1])
+        factors = [(s, table.transpose(_file_axes(len(s), dialect))) for s, table in factors]
+    else:  # aGrUM takes every MARKOV scope to be in descending order.
+        factors = [
+            (tuple(sorted(scope, reverse=True)), table.transpose(np.argsort(scope)[::-1]))
+            for scope, table in factors
+        ]
+    write_text(path, _lines(bayes, [sizes[name] for name in names], factors, dialect))
+
+
+def _lines(bayes: bool, sizes: list[int], factors: list[Factor], dialect: str) -> Iterator[str]:
+    yield f"{'BAYES' if bayes else 'MARKOV'}\n{len(sizes)}\n"
+    yield f"{' '.join(map(str, sizes))}\n{len(factors)}\n"
+    for scope, _ in factors:
+        mark = f"   # {scope[-1]}" if bayes and dialect == "agrum" else ""
+        yield f"{' '.join(map(str, (len(scope), *scope)))}{mark}\n"
+    for _, table in factors:
+        yield f"\n{table.size}\n"
+        for row in number_rows(table + 0.0):  # pgmpy reads neither exponents nor -0.0.
+            yield "".join(f" {Decimal(n):f}" if "e" in n else f" {n}" for n in row) + "\n"
