@@ -65,12 +65,23 @@ def dense_kernel(extents: Extents, semifield: Semifield, whole: bool = False) ->
         return "numpy"
     if semifield.definition is not None:
         return "loops"
-    short, long = sorted((rows, columns))
+    short = min(rows, columns)
     if semifield.add is PLUS and not whole:
         return "blas" if inner >= 4 and (short >= 8 or extents.stack == 1) else "loops"
     if semifield is LOG:
         return "blas" if inner >= 2 and short >= 2 else "loops"
-    return "blocked" if inner >= 4 and short >= 4 and long >= 8 else "loops"
+    return "blocked" if is_blocky(extents) else "loops"
+
+
+def is_blocky(extents: Extents) -> bool:
+    """Whether the matrices are large enough on every side to repay packing them."""
+    short, long = sorted((extents.rows, extents.columns))
+    return extents.inner >= 4 and short >= 4 and long >= 8
+
+
+def worth_copying(cells: int, extents: Extents) -> bool:
+    """Whether to transpose so many cells for BLAS, when our own kernels need not."""
+    return cells <= 2**15 or (cells <= 2**21 and extents.work > 1000 * cells)
 
 
 def kernel_for(
@@ -90,11 +101,14 @@ def kernel_for(
     if extents.work <= TINY and extents.axes <= MAX_AXES:
         return dense
     thin, thick = sorted(_densities(extents, left, right))
-    # An entry takes the room of several cells. Sparse kernels also cost tens of times more for
-    # each product, and more again for each axis of each entry that they write.
-    if thin >= 1 / 8 and extents.axes <= MAX_AXES:
+    # An entry takes the room of a cell for each axis, and a sparse product takes the time of tens
+    # of dense ones, so long as those are not waiting for memory.
+    full = min(
+        1 / 8 if min(extents.rows, extents.columns) >= 128 else 1 / 4, 1 / (extents.axes + 1)
+    )
+    if thin >= full and extents.axes <= MAX_AXES:
         return dense
-    return "gather" if thick >= 1 / 8 else "sparse"
+    return "gather" if thick >= full else "sparse"
 
 
 def left_is_sparser(extents: Extents, left: float | None, right: float | None) -> bool:

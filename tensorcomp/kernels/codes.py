@@ -96,7 +96,11 @@ def wide_codes(columns: Sequence[Array], sizes: Sequence[int], count: int) -> Co
 def encode(a: Sparse, indices: Indices, room: int | None = None) -> Codes:
     """Codes in the order of the tuples on `indices`, positional if they stay within `room`."""
     count = len(a.values)
-    codes = wide_codes(*axes_of(a, indices), count)
+    if len(indices) == 1:
+        axis = a.indices.index(indices[0])
+        codes = Codes(np.ascontiguousarray(a.coords[axis]), a.shape[axis], True)
+    else:
+        codes = wide_codes(*axes_of(a, indices), count)
     fits = codes.bound <= (table_room(count) if room is None else room)
     return codes if fits else ranks(codes.numbers, codes.bound)
 
@@ -266,20 +270,32 @@ def _distribute(
         new_labels[place], new_values[place] = labels[e], values[e]
 
 
+@Kernel
+def _run_starts(numbers: Array, starts: Array) -> None:
+    count, bound = len(numbers), len(starts) - 1
+    numbers, starts = at(numbers, 0), at(starts, 0)
+    for e in range(count):
+        starts[numbers[e] + 1] = e + 1
+    end = 0
+    for code in range(bound + 1):
+        starts[code] = end = max(end, starts[code])
+
+
 def buckets(numbers: Array, bound: int, labels: Array, values: Array) -> Buckets:
     """A stable counting sort of entries by their numbers, which copies none that are in order."""
     count = len(numbers)
-    labels, values = np.ascontiguousarray(labels), np.ascontiguousarray(values)
-    parts = shares(count, count if bound <= count else 0, most=4)
-    counts = np.zeros((len(parts), bound), code_type(count))
+    source = np.ascontiguousarray(labels), np.ascontiguousarray(values)
+    starts = np.zeros(bound + 1, code_type(count))
+    if not _descends.sized(count)(numbers):
+        _run_starts.sized(count + bound)(numbers, starts)
+        return Buckets(starts, *source)
+    parts = shares(count, 2 * count if bound <= count else 0, most=4)
+    counts = np.zeros((len(parts), bound), starts.dtype)
     jobs = [(counts[k], part.start, part.stop) for k, part in enumerate(parts)]
     tally = _tally.sized(count)
     in_parallel(lambda job: tally(numbers, *job), jobs)
-    starts = np.empty(bound + 1, counts.dtype)
     _accumulate.sized(bound)(counts, starts)
-    if not _descends.sized(count)(numbers):
-        return Buckets(starts, labels, values)
-    source, target = (labels, values), (np.empty_like(labels), np.empty_like(values))
+    target = np.empty_like(labels), np.empty_like(values)
     distribute = _distribute.sized(3 * count)
     in_parallel(lambda job: distribute(numbers, job[0], source, target, *job[1:]), jobs)
     return Buckets(starts, *target)

@@ -13,7 +13,18 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorcomp.errors import OutOfRangeError
-from tensorcomp.kernels import arrays, choice, codes, conversion, gather, joins, loops, matmul
+from tensorcomp.kernels import (
+    arrays,
+    choice,
+    codes,
+    conversion,
+    direct,
+    gather,
+    joins,
+    loops,
+    matmul,
+    ranges,
+)
 from tensorcomp.kernels.jit import worth_compiling
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import MAX_AXES, Dense, Indices, Sparse, Tensor, is_foreign
@@ -60,10 +71,10 @@ def _contract(
     if (
         type(a) is Dense
         and type(b) is Dense
-        and a.values.size * b.values.size <= choice.TINY
-        and len(keep) <= MAX_AXES
+        and 0 < a.values.size * b.values.size <= choice.TINY
+        and len(a.indices) + len(b.indices) <= MAX_AXES
     ):
-        return arrays.contract(a, b, keep, semifield)
+        return direct.small(a, b, keep, semifield)
     sizes = dict(zip(a.indices + b.indices, a.shape + b.shape))
     if not (a.values.size and b.values.size):
         return _nothing({i: sizes[i] for i in keep if i in sizes}, a.values.dtype)
@@ -89,14 +100,20 @@ def _contract_dense(
     a: Dense, b: Dense, keep: Indices, semifield: Semifield, extents: choice.Extents
 ) -> Dense:
     kernel = choice.dense_kernel(extents, semifield, a.values.dtype.kind == "i")
+    if kernel == "numpy" and len({*a.indices, *b.indices}) <= MAX_AXES:
+        return direct.small(a, b, keep, semifield)
     if kernel == "blas" and semifield is LOG:
         return matmul.contract(a, b, keep, semifield)
+    if kernel == "blas":
+        a, b = matmul.in_memory_order(a), matmul.in_memory_order(b)
+        recipe = direct.matmul(a.indices, b.indices, keep, a.values.shape + b.values.shape)
+        if choice.worth_copying(recipe.copied, extents) or not worth_compiling(recipe.copied / 100):
+            return recipe(a, b)
+        kernel = "blocked" if choice.is_blocky(extents) else "loops"
     # NumPy does some hundred products in the time of one iteration in Python.
-    if kernel in ("numpy", "blas") or not worth_compiling(extents.work / 100):
+    if not worth_compiling(extents.work / 100):
         return arrays.contract(a, b, keep, semifield)
-    if kernel == "blocked":
-        return matmul.contract(a, b, keep, semifield)
-    return loops.contract(a, b, keep, semifield)
+    return (matmul if kernel == "blocked" else loops).contract(a, b, keep, semifield)
 
 
 def _contract_sparse(
@@ -167,10 +184,10 @@ def _require_exact(semifield: Semifield, compute: Callable[..., Tensor], *operan
     """Refuse a computation on integers unless its terms' magnitudes sum to less than 2^63."""
     if semifield.definition is not None or semifield.multiply is not TIMES:
         return
-    magnitudes = [np.abs(x.values, dtype=np.float64) for x in operands]
     safe = 2.0**63 * (1 - 1e-9)
-    if math.prod([float(x.sum()) for x in magnitudes]) < safe:
+    if math.prod([ranges.magnitude(x.values) * x.values.size for x in operands]) < safe:
         return
+    magnitudes = [np.abs(x.values, dtype=np.float64) for x in operands]
     bound = compute(*(x.holding(values) for x, values in zip(operands, magnitudes)))
     if isinstance(bound, Sparse):
         bound = conversion.in_order(bound, semifield)

@@ -84,7 +84,7 @@ def to_dense(a: Sparse, semifield: Semifield, limit: float | None = None) -> Den
         raise TooLargeError(f"A dense array can have 64 axes, and this one has {len(a.shape)}.")
     if not a.indices and count:
         return Dense((), np.asarray(semifield.sum(a.values, (0,)), a.values.dtype))
-    if a.distinct and count < 2**14:
+    if a.distinct and count < 2**8:
         return a.dense(semifield.zero)
     numbers = codes.positions(a.coords, a.shape, count)
     return Dense(a.indices, totals(numbers, cells, a.values, semifield).reshape(a.shape))

@@ -19,6 +19,7 @@ from tensorcomp.kernels.jit import (
     Ring,
     add,
     at,
+    count_below,
     inline,
     lowest_bit,
     multiply,
@@ -30,19 +31,50 @@ from tensorcomp.kernels.threads import in_parallel, shares
 from tensorcomp.semifields import Array, Semifield
 
 _FEW = 32
-_ONE = np.int64(1)
+_BLOCK = 1024
+_ONE, _LAST = np.int64(1), np.iinfo(np.int64).max
+
+
+@inline
+def look_ahead(
+    keys: Array, e: int, last: int, starts: Array, columns: Array, factors: Array
+) -> None:
+    """Start loading the rows of the right matrix that the entries after `e` will need."""
+    prefetch(starts, keys[min(e + 32, last)])
+    bucket = at(starts, keys[min(e + 16, last)])
+    prefetch(columns, bucket[0])
+    prefetch(factors, bucket[0])
+    prefetch(columns, bucket[1] - 1)
+    prefetch(factors, bucket[1] - 1)
+
+
+@inline
+def add_scaled(
+    ring: Ring, value: Any, bucket: Array, columns: Array, factors: Array, dense: Array
+) -> None:
+    """Add `value` times the entries from `bucket[0]` up to `bucket[1]` into a dense row."""
+    # LLVM would unroll a counted loop, and most rows are so short that it only adds branches.
+    f = np.int64(bucket[0])
+    while f < bucket[1]:
+        dense[columns[f]] = add(ring, dense[columns[f]], multiply(ring, value, factors[f]))
+        f += 1
 
 
 @Kernel
-def _row_products(
-    starts: Array, keys: Array, right_starts: Array, out: Array, start: int, stop: int
-) -> None:
-    starts, keys, right_starts = at(starts, 0), at(keys, 0), at(right_starts, 0)
-    for row in range(start, stop):
-        products = 0
-        for e in range(starts[row], starts[row + 1]):
-            products += np.int64(right_starts[keys[e] + 1] - right_starts[keys[e]])
-        out[row + 1] = products
+def _products_before(starts: Array, keys: Array, right_starts: Array, out: Array) -> None:
+    """For each row and for the end, how many products the rows before it have."""
+    count, rows, total, row = len(keys), len(starts), 0, 0
+    starts, keys, right_starts, out = at(starts, 0), at(keys, 0), at(right_starts, 0), at(out, 0)
+    running = at(out, rows)
+    for block in range(0, count + 1, _BLOCK):
+        for e in range(block, min(block + _BLOCK, count)):
+            prefetch(right_starts, keys[min(e + 32, count - 1)])
+            running[e - block] = total
+            total += np.int64(right_starts[keys[e] + 1] - right_starts[keys[e]])
+        running[min(_BLOCK, count - block)] = total
+        while row < rows and starts[row] <= block + _BLOCK:
+            out[row] = running[starts[row] - block]
+            row += 1
 
 
 @Kernel
@@ -103,33 +135,30 @@ def _rows(
     these, those = at(scratch[3], 0), at(scratch[4], 0)
     for row in range(start, stop):
         work, first, count = products[row + 1] - products[row], place, 0
+        if not work:
+            continue
+        for k in range(_FEW):
+            these[k] = _LAST
         for e in range(starts[row], starts[row + 1]):
-            prefetch(right_starts, keys[min(e + 16, last)])
-            ahead = right_starts[keys[min(e + 8, last)]]
-            prefetch(columns, ahead)
-            prefetch(factors, ahead)
-            low, high, value = right_starts[keys[e]], right_starts[keys[e] + 1], values[e]
+            look_ahead(keys, e, last, right_starts, columns, factors)
+            bucket, value = at(right_starts, keys[e]), values[e]
+            f = np.int64(bucket[0])
             if work <= _FEW:
-                for f in range(low, high):
+                while f < bucket[1]:
                     these[count] = np.int64(columns[f]) * _FEW + count
                     terms[count] = multiply(ring, value, factors[f])
-                    count += 1
+                    count, f = count + 1, f + 1
             elif work < width:
-                for f in range(low, high):
+                while f < bucket[1]:
                     column = columns[f]
                     dense[column] = add(ring, dense[column], multiply(ring, value, factors[f]))
-                    count = _set_bit(leaves, column, these, count)
+                    count, f = _set_bit(leaves, column, these, count), f + 1
             else:
-                for f in range(low, high):
-                    column = columns[f]
-                    dense[column] = add(ring, dense[column], multiply(ring, value, factors[f]))
+                add_scaled(ring, value, bucket, columns, factors, dense)
         if work <= _FEW:
             # Counting the smaller keys takes more steps than an insertion sort, but no branches.
             for k in range(count):
-                rank, key = 0, these[k]
-                for other in range(count):
-                    rank += these[other] < key
-                those[rank] = key
+                those[count_below(these, these[k])] = these[k]
             previous = -1
             for k in range(count):
                 column, term = those[k] // _FEW, terms[those[k] % _FEW]
@@ -174,13 +203,8 @@ def _dense_rows(
     for row in range(start, stop):
         dense = at(out, row * width)
         for e in range(starts[row], starts[row + 1]):
-            prefetch(right_starts, keys[min(e + 16, last)])
-            ahead = right_starts[keys[min(e + 8, last)]]
-            prefetch(columns, ahead)
-            prefetch(factors, ahead)
-            value = values[e]
-            for f in range(right_starts[keys[e]], right_starts[keys[e] + 1]):
-                dense[columns[f]] = add(ring, dense[columns[f]], multiply(ring, value, factors[f]))
+            look_ahead(keys, e, last, right_starts, columns, factors)
+            add_scaled(ring, values[e], at(right_starts, keys[e]), columns, factors, dense)
 
 
 class Product:
@@ -196,12 +220,11 @@ class Product:
         self._left, self._right, self._width = tuple(left), tuple(right), width
         self._semifield, self._dtype = semifield, left.values.dtype
         self._height, self._operands = len(left.starts) - 1, len(left.values) + len(right.values)
-        self._products = products = np.zeros(self._height + 1, np.int64)
-        _row_products.split(self._height, len(left.values), *left[:2], right.starts, products)
-        products.cumsum(out=products)
-        self._join = int(products[-1])
-        parts = shares(self._join, 8 * self._join)
-        middles = [int(products.searchsorted(part.start)) for part in parts[1:]]
+        self._products = products = np.empty(self._height + _BLOCK + 2, np.int64)
+        _products_before.sized(len(left.values))(*left[:2], right.starts, products)
+        self._join = int(products[self._height])
+        parts = shares(self._join, 4 * self._join)
+        middles = [int(products[: self._height].searchsorted(part.start)) for part in parts[1:]]
         self._parts = list(pairwise([0, *middles, self._height]))
 
     def _reached(self, most: int, start: int, stop: int, step: int = 1) -> int:
@@ -211,7 +234,7 @@ class Product:
 
     def estimated_entries(self) -> float:
         """About how many cells the product reaches, judging by a sample of its rows."""
-        if self._join <= max(self._operands, 2**14):
+        if self._join <= max(self._operands, 2**16):
             return self._join
         step = max(min(self._height // 8, 61), self._height // 256, self._join >> 26) | 1
         rows = np.arange(min(step, self._height) // 2, self._height, step)
@@ -267,4 +290,4 @@ def _close_gap(arrays: tuple[Array, ...], start: int, stop: int, place: int) -> 
     def move(array: Array) -> None:
         array[place : place + stop - start] = array[start:stop]
 
-    in_parallel(move, arrays)
+    in_parallel(lambda part: [move(arrays[k]) for k in part], shares(len(arrays), stop - start))

@@ -93,6 +93,11 @@ def lowest_bit(word: Any) -> int:
     return (int(word) & -int(word)).bit_length() - 1
 
 
+def count_below(keys: Array, key: int) -> int:
+    """How many of the first 32 of some int64 are less than `key`, inside a kernel."""
+    return int(np.count_nonzero(keys[:32] < key))
+
+
 def peek(address: int, dtype: Any) -> Any:
     """The number of a NumPy type at an address, aligned or not. Only for compiled kernels."""
     raise NotImplementedError
@@ -141,9 +146,10 @@ class Kernel:
         self.__doc__ = function.__doc__
         self._fast_math = set(FAST_MATH) if fast_math else False
         self._compiled: dict[bool, Any] = {}
+        self._by_type: dict[type, Any] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.compiled(arguments[0])(*arguments)
+        return (self._by_type.get(type(arguments[0])) or self.compiled(arguments[0]))(*arguments)
 
     def sized(self, work: float) -> Callable[..., Any]:
         """The form to call for a job of about `work` loop iterations."""
@@ -151,7 +157,9 @@ class Kernel:
 
     def split(self, count: int, work: float, *arguments: Any) -> list[Any]:
         """Call with the arguments and then `start, stop`, over all of `range(count)`, in threads."""
-        function = self.compiled(arguments[0]) if worth_compiling(work) else self.python
+        function = self.python
+        if worth_compiling(work):
+            function = self._by_type.get(type(arguments[0])) or self.compiled(arguments[0])
         if work < PARALLEL_WORK:
             return [function(*arguments, 0, count)]
         return in_parallel(lambda r: function(*arguments, r.start, r.stop), shares(count, work))
@@ -167,6 +175,7 @@ class Kernel:
                     lowering.register(_helpers.pop(), set(FAST_MATH))
                 assert isinstance(self.python, FunctionType)
                 self._compiled[on_disk] = lowering.compile(self.python, on_disk, self._fast_math)
+        self._by_type[type(first)] = self._compiled[on_disk]
         return self._compiled[on_disk]
 
 

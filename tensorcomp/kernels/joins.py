@@ -12,7 +12,8 @@ import math
 import numpy as np
 
 from tensorcomp.kernels import codes, conversion, gustavson, masked
-from tensorcomp.kernels.jit import Kernel, Ring, add, at, multiply, prefetch, ring
+from tensorcomp.kernels.gustavson import add_scaled, look_ahead
+from tensorcomp.kernels.jit import Kernel, Ring, at, ring
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import MAX_AXES, Dense, Indices, Sparse, Tensor
 from tensorcomp.semifields import Array, Semifield
@@ -34,13 +35,9 @@ def _stream(
     rows, keys, values = at(rows, 0), at(keys, 0), at(values, 0)
     starts, columns, factors = at(right[0], 0), at(right[1], 0), at(right[2], 0)
     for e in range(start, stop):
-        prefetch(starts, keys[min(e + 32, stop - 1)])
-        ahead = starts[keys[min(e + 16, stop - 1)]]
-        prefetch(columns, ahead)
-        prefetch(factors, ahead)
-        dense, value = at(out, np.int64(rows[e]) * width), values[e]
-        for f in range(starts[keys[e]], starts[keys[e] + 1]):
-            dense[columns[f]] = add(ring, dense[columns[f]], multiply(ring, value, factors[f]))
+        look_ahead(keys, e, stop - 1, starts, columns, factors)
+        dense = at(out, np.int64(rows[e]) * width)
+        add_scaled(ring, values[e], at(starts, keys[e]), columns, factors, dense)
 
 
 def contract(

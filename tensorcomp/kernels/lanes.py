@@ -33,7 +33,8 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _splat(builder: Any, number: Any, vector: Any) -> Any:
+def splat(builder: Any, number: Any, vector: Any) -> Any:
+    """The instructions that put a number in every lane."""
     word = ir.IntType(32)
     single = builder.insert_element(vector(ir.Undefined), number, word(0))
     return builder.shuffle_vector(single, single, ir.VectorType(word, vector.count)(None))
@@ -58,7 +59,7 @@ def filled(_: Any, number: Any, registers: Any) -> Any:
     lanes = Lanes(number, len(registers) * REGISTER_BYTES * 8 // number.bitwidth)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return _splat(builder, arguments[0], context.get_value_type(lanes))
+        return splat(builder, arguments[0], context.get_value_type(lanes))
 
     return lanes(number, registers), generate
 
@@ -93,7 +94,7 @@ def add_product(_: Any, ring: Any, total: Any, number: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         _, total, number, lanes = arguments
-        product = _apply(builder, multiply, _splat(builder, number, lanes.type), lanes)
+        product = _apply(builder, multiply, splat(builder, number, lanes.type), lanes)
         return _apply(builder, add, total, product)
 
     return total(ring, total, number, lanes), generate

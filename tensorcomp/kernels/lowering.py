@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
 from tensorcomp.kernels import jit
+from tensorcomp.kernels.lanes import splat
 
 _OPTIONS = {"fastmath": set(jit.FAST_MATH), "forceinline": True}
 
@@ -104,6 +105,22 @@ def _load(_: Any, address: Any, dtype: Any) -> Any:
 
 overload(jit.peek, jit_options=_OPTIONS)(
     lambda address, dtype: lambda address, dtype: _load(address, dtype)
+)
+
+
+@intrinsic
+def _count_below(_: Any, keys: Any, key: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(64), 32)
+        keys = builder.load(builder.bitcast(arguments[0], vector.as_pointer()), align=8)
+        below = builder.icmp_signed("<", keys, splat(builder, arguments[1], vector))
+        return builder.ctpop(builder.bitcast(below, ir.IntType(32)))
+
+    return types.int32(keys, types.int64), generate
+
+
+overload(jit.count_below, jit_options=_OPTIONS)(
+    lambda keys, key: lambda keys, key: _count_below(keys, key)
 )
 
 

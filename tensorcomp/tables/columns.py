@@ -19,6 +19,7 @@ from tensorcomp.errors import TensorcompError, unknown
 from tensorcomp.kernels import codes
 from tensorcomp.kernels.hashing import Numbering
 from tensorcomp.kernels.jit import Kernel, at, worth_compiling
+from tensorcomp.kernels.ranges import extremes
 from tensorcomp.kernels.threads import in_parallel, shares
 from tensorcomp.semifields import Array
 from tensorcomp.tables.domain import Domain
@@ -86,15 +87,6 @@ def _sorted(values: Array) -> tuple[Domain, Array]:
 
 
 @Kernel
-def _extremes(values: Array, start: int, stop: int) -> tuple[int, int]:
-    values = at(values, start)
-    low = high = values[0]
-    for e in range(stop - start):
-        low, high = min(low, values[e]), max(high, values[e])
-    return low, high
-
-
-@Kernel
 def _shift(values: Array, low: int, seen: Array, out: Array, start: int, stop: int) -> None:
     values, seen, out = at(values, 0), at(seen, 0), at(out, 0)
     for e in range(start, stop):
@@ -113,8 +105,8 @@ def _integers(values: Array) -> tuple[Domain, Array]:
         return _sorted(values)
     values = np.ascontiguousarray(values).view()
     values.flags.writeable = False  # As frames' arrays mostly are: Numba then compiles only once.
-    lows, highs = zip(*_extremes.split(count, count / 4, values))
-    low, bound = min(lows), max(highs) - min(lows) + 1
+    low, high = extremes(values)
+    bound = high - low + 1
     numbers, parts = np.empty(count, np.int32), shares(count, count)
     if bound <= min(4 * codes.table_room(count), 2**31 - 1):
         seen = np.zeros((len(parts), bound + 64), np.bool_)  # Threads share no line of cache.

@@ -10,7 +10,8 @@ import numpy as np
 
 from tensorcomp.errors import TensorcompError, TooLargeError
 from tensorcomp.kernels.contraction import entries
-from tensorcomp.kernels.tensor import Dense, Sparse, Tensor
+from tensorcomp.kernels.ranges import all_members, checked_coords
+from tensorcomp.kernels.tensor import Dense, Sparse, Tensor, is_foreign
 from tensorcomp.semifields import AND, Array, Semifield
 
 
@@ -19,55 +20,64 @@ def _is_instance(value: Any, module: str, kind: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
 
 
-def to_tensor(values: Any, semifield: Semifield, owner: str, copy: bool = True) -> Tensor:
+def to_tensor(values: Any, semifield: Semifield, owner: object, copy: bool = True) -> Tensor:
     """A user's array as a checked tensor on the indices 0, 1, 2 and so on."""
-    tensor: Tensor
+    tensor = unchecked_tensor(values, semifield, owner, copy)
+    return (
+        tensor if is_foreign(tensor) else tensor.holding(checked(tensor.values, semifield, owner))
+    )
+
+
+def unchecked_tensor(values: Any, semifield: Semifield, owner: object, copy: bool) -> Tensor:
+    """A user's array as a tensor, whose values may lie outside the semifield."""
+    if _is_instance(values, "sparse", "SparseArray"):
+        coo = values if _is_instance(values, "sparse", "COO") else values.asformat("coo")
+        if coo.fill_value != semifield.zero:
+            raise TensorcompError(
+                f"{owner} has fill_value={coo.fill_value}, but an absent entry is the semifield's "
+                f"zero, which in {semifield.name} is {semifield.zero}. Build it with "
+                f"fill_value={semifield.zero}."
+            )
+        return _sparse(coo.shape, coo.coords, coo.data, owner, copy)
     if _is_instance(values, "torch", "Tensor") or _is_instance(values, "jax", "Array"):
         return Dense(tuple(range(values.ndim)), values)
-    if _is_instance(values, "sparse", "SparseArray"):
-        coo = values.asformat("coo")
-        tensor = _sparse(coo.shape, coo.coords, coo.data, coo.fill_value, semifield, owner, copy)
-    elif "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values):
-        coo = values.tocoo(copy=True)
-        coo.sum_duplicates()
-        tensor = _sparse(coo.shape, coo.coords, coo.data, semifield.zero, semifield, owner, copy)
-    else:
-        try:
-            array = np.array(values, copy=copy or None, order="C" if copy else "K")
-        except ValueError as error:
-            raise TensorcompError(f"{owner} is not a rectangular array of numbers.") from error
-        tensor = Dense(tuple(range(array.ndim)), array)
-    return tensor.holding(checked(tensor.values, semifield, owner))
+    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values):
+        coo = values.tocoo(copy=False)
+        if not getattr(values, "has_canonical_format", False):
+            coo = coo.copy()
+            coo.sum_duplicates()  # To SciPy, repeated entries mean their ordinary sum.
+        return _sparse(coo.shape, np.array(coo.coords), coo.data, owner, copy)
+    if _is_instance(values, "numpy.ma", "MaskedArray") and values.mask.any():
+        raise TensorcompError(f"{owner} has masked entries. Fill them with `.filled(...)`.")
+    try:
+        array = np.array(values, copy=copy or None, order="C" if copy else "K")
+    except ValueError as error:
+        raise TensorcompError(f"{owner} is not a rectangular array of numbers.") from error
+    return Dense(tuple(range(array.ndim)), array)
 
 
-def checked(values: Any, semifield: Semifield, owner: str) -> Any:
+def checked(values: Any, semifield: Semifield, owner: object) -> Any:
     """A NumPy array, refused unless it lies in the semifield's set, in a type that suits it."""
     if values.dtype.kind not in "biuf":
         raise TensorcompError(f"{owner} must hold numbers, not values of type {values.dtype}.")
-    semifield.check(values, owner)
+    if not all_members(values, semifield):
+        semifield.check(values, str(owner))
     if semifield.multiply is AND or semifield.definition is not None:
         converted = values.astype(semifield.dtype, copy=False)
         if converted is not values and (converted != values).any():
             raise TensorcompError(f"{owner} must hold {semifield.members} for {semifield.name}.")
         return converted
     if values.dtype.kind == "f":
-        return values if values.dtype.itemsize in (4, 8) else values.astype(np.float64)
+        return values if values.dtype in (np.float64, np.float32) else values.astype(np.float64)
     # Integers count exactly, but can't hold a zero that is infinite.
     exact = semifield.zero == 0 and (values.dtype != np.uint64 or values.max(initial=0) < 2**63)
     return values.astype(np.int64 if exact else np.float64, copy=False)
 
 
-def _sparse(
-    shape: Any, coords: Any, data: Any, fill: Any, semifield: Semifield, owner: str, copy: bool
-) -> Sparse:
-    if fill != semifield.zero:
-        raise TensorcompError(
-            f"{owner} has fill_value={fill}, but an absent entry is the semifield's zero, which "
-            f"in {semifield.name} is {semifield.zero}. Build it with fill_value={semifield.zero}."
-        )
-    columns = tuple(np.array(column, np.intp, copy=copy or None) for column in coords)
-    values = np.array(data, copy=copy or None)
-    return Sparse(tuple(range(len(shape))), tuple(map(int, shape)), columns, values, True)
+def _sparse(shape: Any, coords: Array, data: Array, owner: object, copy: bool) -> Sparse:
+    shape, values = tuple(map(int, shape)), np.array(data, copy=copy or None, order="C")
+    columns = checked_coords(coords.reshape(len(shape), len(values)), shape, owner)
+    return Sparse(tuple(range(len(shape))), shape, columns, values, True)
 
 
 def to_coo(tensor: Tensor, semifield: Semifield, copy: bool = True) -> Any:
@@ -99,8 +109,14 @@ def to_coo(tensor: Tensor, semifield: Semifield, copy: bool = True) -> Any:
 def _block(columns: tuple[Array, ...]) -> Array | None:
     """The matrix whose rows these are, if a kernel wrote them as one."""
     base = columns[0].base if columns else None
-    if not isinstance(base, np.ndarray) or base.ndim != 2 or len(base) != len(columns):
+    if (
+        not isinstance(base, np.ndarray)
+        or base.dtype != np.intp
+        or base.shape[:-1] != (len(columns),)
+    ):
         return None
     block = base[:, : len(columns[0])]
-    same = (x.__array_interface__ == y.__array_interface__ for x, y in zip(block, columns))
-    return block if all(same) else None
+    for row, column in zip(block, columns):
+        if column.strides != row.strides or not np.may_share_memory(row[:1], column[:1]):
+            return None
+    return block
