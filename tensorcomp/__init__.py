@@ -2,6 +2,10 @@
 
 from tensorcomp.algebra.equivalence import equivalent, redundant_terms, simplify
 from tensorcomp.algebra.symbolic import formula
+from tensorcomp.einsum.backend import einsum_backend
+from tensorcomp.einsum.backend import tensordot as tensordot  # opt_einsum looks for these two.
+from tensorcomp.einsum.backend import transpose as transpose
+from tensorcomp.einsum.evaluation import einsum
 from tensorcomp.errors import (
     FormatError,
     ImpossibleEvidenceError,
@@ -23,6 +27,8 @@ __all__ = [
     "TensorcompError",
     "TooLargeError",
     "UndefinedCompositionError",
+    "einsum",
+    "einsum_backend",
     "equivalent",
     "formula",
     "parse",

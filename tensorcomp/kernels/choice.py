@@ -28,7 +28,7 @@ class Extents(NamedTuple):
     def of(
         left: Indices, right: Indices, keep: Collection[int], sizes: Mapping[int, int]
     ) -> Extents:
-        """From the indices of the operands. One that a single operand sums out counts for nothing."""
+        """From the operands' indices. One that a single operand sums out counts for nothing."""
         stack = rows = inner = columns = 1
         axes = 0
         for i in left:

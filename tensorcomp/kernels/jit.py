@@ -156,7 +156,7 @@ class Kernel:
         return self if worth_compiling(work) else self.python
 
     def split(self, count: int, work: float, *arguments: Any) -> list[Any]:
-        """Call with the arguments and then `start, stop`, over all of `range(count)`, in threads."""
+        """Call with the arguments and then `start, stop`, over `range(count)`, in threads."""
         function = self.python
         if worth_compiling(work):
             function = self._by_type.get(type(arguments[0])) or self.compiled(arguments[0])

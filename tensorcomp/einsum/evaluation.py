@@ -1,0 +1,92 @@
+"""`einsum`: from subscripts to a schedule, run by the executor that models use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorcomp.einsum.operands import read_operands, write_result
+from tensorcomp.einsum.subscripts import split_arguments
+from tensorcomp.execution.scaling import Scaled
+from tensorcomp.execution.slices import Job
+from tensorcomp.kernels.contraction import contract, sum_out
+from tensorcomp.kernels.ranges import all_members
+from tensorcomp.kernels.tensor import Dense, Indices, Tensor
+from tensorcomp.planning.network import Network
+from tensorcomp.planning.schedule import Limits, Schedule, schedule
+from tensorcomp.semifields import REAL, Semifield, semifield_named
+
+MAX_OPERATIONS = 1e14
+"""Higher than for models, since large einsums tend to run at the speed of BLAS."""
+
+
+def einsum(
+    subscripts: Any,
+    /,
+    *operands: Any,
+    semifield: str | Semifield = "real",
+    optimize: Any = "auto",
+    memory_limit: float | None = None,
+    max_operations: float = MAX_OPERATIONS,
+) -> Any:
+    """NumPy's `einsum`, with the sum and the product of any semifield, on dense or sparse arrays.
+
+    >>> costs = np.array([[0, 5, np.inf], [np.inf, 0, 2], [1, np.inf, 0]])
+    >>> einsum("ij,jk->ik", costs, costs, semifield="min-sum")
+    array([[0., 5., 7.],
+           [3., 0., 2.],
+           [1., 6., 0.]])
+    >>> einsum([1, 2], ["row"], [3, 4], ["row"])
+    np.int64(11)
+
+    Args:
+        subscripts: As for NumPy: a string, or else the first operand of the interleaved form,
+            whose labels may be anything hashable.
+        operands: NumPy, `sparse` or SciPy sparse arrays, in any mix.
+        semifield: Its name, or a `Semifield`.
+        optimize: "auto", or a strategy, an optimizer or a path of opt_einsum's.
+        memory_limit: The bytes that intermediates may take. The work is sliced to fit.
+        max_operations: The cost past which a plan is refused.
+
+    Returns:
+        A scalar if the output has no index. Otherwise a `sparse.COO` whose fill value is the
+        semifield's zero if any operand is sparse, and a NumPy array if none is.
+    """
+    chosen = semifield_named(semifield)
+    subscripts, arrays = split_arguments((subscripts, *operands))
+    # Reading an operand to check it can take as long as contracting it. Among the reals a NaN or
+    # an infinity that can matter shows in the result, so that is checked first.
+    trusted = chosen is REAL and all([type(x) is np.ndarray for x in arrays])
+    equation, tensors = read_operands(subscripts, arrays, chosen, trusted)
+    with np.errstate(invalid="ignore"):
+        if len(tensors) <= 2 and optimize == "auto" and memory_limit is None:
+            result = _one_step(tensors, equation.output, chosen)
+        else:
+            limits = Limits(optimize, memory_limit, max_operations)
+            result = run(planned(tensors, equation.output, chosen, limits), tensors, chosen)
+    if trusted and not (type(result) is Dense and all_members(result.values, chosen)):
+        read_operands(subscripts, arrays, chosen)
+    return write_result(result.ordered(equation.output), tensors, chosen)
+
+
+def _one_step(tensors: Sequence[Tensor], output: Indices, semifield: Semifield) -> Tensor:
+    if len(tensors) == 1:
+        return sum_out(tensors[0], output, semifield)
+    return contract(tensors[0], tensors[1], output, semifield)
+
+
+def planned(
+    tensors: Sequence[Tensor], output: Indices, semifield: Semifield, limits: Limits
+) -> Schedule:
+    """A schedule within the limits. NumPy's `True` and `False` both leave the path to us."""
+    if isinstance(limits.optimize, bool):
+        limits = limits._replace(optimize="auto")
+    return schedule(Network.of(tensors, output, semifield.zero), limits, total=False).fitted()
+
+
+def run(plan: Schedule, tensors: Sequence[Tensor], semifield: Semifield) -> Tensor:
+    """The result of a schedule, in the operands' own type and with no rescaling."""
+    unit = Dense((), np.array(semifield.one, semifield.dtype))
+    return Job(plan, [*map(Scaled, tensors), Scaled(unit)], semifield).run()[0].tensor
