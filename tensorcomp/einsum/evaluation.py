@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,6 @@ from tensorcomp.einsum.subscripts import split_arguments
 from tensorcomp.execution.scaling import Scaled
 from tensorcomp.execution.slices import Job
 from tensorcomp.kernels.contraction import contract, sum_out
-from tensorcomp.kernels.ranges import all_members
 from tensorcomp.kernels.tensor import Dense, Indices, Tensor
 from tensorcomp.planning.network import Network
 from tensorcomp.planning.schedule import Limits, Schedule, schedule
@@ -58,17 +58,26 @@ def einsum(
     subscripts, arrays = split_arguments((subscripts, *operands))
     # Reading an operand to check it can take as long as contracting it. Among the reals a NaN or
     # an infinity that can matter shows in the result, so that is checked first.
-    trusted = chosen is REAL and all([type(x) is np.ndarray for x in arrays])
+    trusted = chosen is REAL and {*map(type, arrays)} == {np.ndarray}
     equation, tensors = read_operands(subscripts, arrays, chosen, trusted)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         if len(tensors) <= 2 and optimize == "auto" and memory_limit is None:
             result = _one_step(tensors, equation.output, chosen)
         else:
             limits = Limits(optimize, memory_limit, max_operations)
             result = run(planned(tensors, equation.output, chosen, limits), tensors, chosen)
-    if trusted and not (type(result) is Dense and all_members(result.values, chosen)):
+    if trusted and not _shows_finite(result, tensors):
         read_operands(subscripts, arrays, chosen)
     return write_result(result.ordered(equation.output), tensors, chosen)
+
+
+def _shows_finite(result: Tensor, operands: Sequence[Tensor]) -> bool:
+    """Whether a real result is finite, if that is quicker to see than that its operands are."""
+    values = result.values
+    if type(result) is not Dense or values.size > sum([x.values.size for x in operands]):
+        return False
+    values = values.ravel("K")
+    return math.isfinite(np.vdot(values, values))  # BLAS has its threads awake already.
 
 
 def _one_step(tensors: Sequence[Tensor], output: Indices, semifield: Semifield) -> Tensor:

@@ -7,14 +7,14 @@ any axes in any order and are never transposed. Importing this module imports Nu
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorcomp.kernels.jit import Kernel, Ring, at, inline, prefetch, ring
 from tensorcomp.kernels.lanes import REGISTER_BYTES, REGISTERS, add_product, filled, load, store
-from tensorcomp.kernels.threads import in_parallel, shares
+from tensorcomp.kernels.threads import PARALLEL_WORK, in_parallel, shares
 from tensorcomp.semifields import Array, Semifield
 
 _TILE_ROWS = 6
@@ -82,7 +82,8 @@ def _multiply(
     width = len(registers) * REGISTER_BYTES // space.itemsize
     zero = filled(ring.zero, registers)
     height, length, inner = len(left[2]), len(right[2]), len(left[3])
-    edge, panel = at(space, 0), at(space, _TILE_ROWS * width)
+    edge = at(space, -np.int64(space.ctypes.data) % REGISTER_BYTES // space.itemsize)
+    panel = at(edge, _TILE_ROWS * width)
     block = at(panel, min(inner, _BLOCK_DEPTH) * width)
     for s in range(len(left[1])):
         a, b = at(left[0], left[1][s]), at(right[0], right[1][s])
@@ -112,9 +113,11 @@ def _multiply(
                                     tile[row * stride + column] = edge[row * width + column]
 
 
-def _aligned_zeros(count: int, dtype: Any) -> Array:
-    space = np.zeros(count + REGISTER_BYTES, dtype)
-    return space[-space.ctypes.data % REGISTER_BYTES // dtype.itemsize :]
+@cache
+def _typed_ring(semifield: Semifield, dtype: np.dtype[Any]) -> Ring:
+    """A ring whose numbers are NumPy's scalars, since vectors take their type from them."""
+    operations = ring(semifield, dtype)
+    return operations._make(np.array(operations, dtype))
 
 
 def multiply(left: Matrices, right: Matrices, semifield: Semifield) -> Array:
@@ -122,18 +125,20 @@ def multiply(left: Matrices, right: Matrices, semifield: Semifield) -> Array:
     dtype = left.cells.dtype
     shape = stack, height, length = len(left.stack), len(left.outer), len(right.outer)
     inner, lanes = len(left.inner), REGISTER_BYTES // dtype.itemsize
-    registers = (0,) * (1 if length <= 2 * lanes else REGISTERS // 8)
+    registers = (0,) * min(REGISTERS // 8, 1 << (-(-length // lanes) - 1).bit_length())
     width = lanes * len(registers)
-    work = stack * (height + 8) * (length + 8) * (inner + 4) / (2 * lanes)
+    work = stack * (height + 8) * (length + 8) * (inner + 4) / (4 * lanes)
     rows = min(height + _TILE_ROWS, _BLOCK_ROWS)
     room = _TILE_ROWS * width + min(inner, _BLOCK_DEPTH) * (width + rows)
-    operations = ring(semifield, dtype)
-    operations = operations._make(np.array(operations, dtype))
+    operations = _typed_ring(semifield, dtype)
 
     def run(a: Matrices, b: Matrices, out: Array) -> Array:
-        space = _aligned_zeros(room, dtype)
+        space = np.zeros(room + lanes, dtype)
         _multiply(operations, tuple(a), tuple(b), registers, space, out, height * length, length)
         return out
+
+    if work < PARALLEL_WORK:
+        return run(left, right, np.empty(stack * height * length, dtype)).reshape(shape)
 
     def along_inner(part: range) -> Array:
         a, b = (x._replace(inner=x.inner[part.start : part.stop]) for x in (left, right))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from tensorcomp.kernels.tensor import MAX_AXES, Indices
-from tensorcomp.semifields import LOG, PLUS, Semifield
+from tensorcomp.semifields import AND, LOG, PLUS, Semifield
 
 KernelName: TypeAlias = Literal["numpy", "blas", "blocked", "loops", "gather", "sparse"]
 
@@ -79,9 +79,20 @@ def is_blocky(extents: Extents) -> bool:
     return extents.inner >= 4 and short >= 4 and long >= 8
 
 
-def worth_copying(cells: int, extents: Extents) -> bool:
+def worth_copying(cells: int) -> bool:
     """Whether to transpose so many cells for BLAS, when our own kernels need not."""
-    return cells <= 2**15 or (cells <= 2**21 and extents.work > 1000 * cells)
+    return cells <= 2**22
+
+
+def sparse_below(extents: Extents, semifield: Semifield) -> float:
+    """The density below which one of two dense operands is worth turning into entries."""
+    if extents.work < 2**17:
+        return 0.0
+    if min(extents.rows, extents.inner, extents.columns) < 16:
+        return 1 / (16 + 2 * extents.axes)
+    if extents.work < 2**25:
+        return 0.0
+    return 1 / 1024 if semifield.multiply is AND else 1 / 64
 
 
 def kernel_for(

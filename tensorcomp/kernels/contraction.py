@@ -31,8 +31,6 @@ from tensorcomp.kernels.tensor import MAX_AXES, Dense, Indices, Sparse, Tensor, 
 from tensorcomp.semifields import LOG, TIMES, Semifield
 
 _INT64 = np.dtype(np.int64)
-_WORTH_SAMPLING = 2**17
-"""Products from which the zeros of a dense operand are looked for."""
 
 
 def contract(
@@ -107,7 +105,7 @@ def _contract_dense(
     if kernel == "blas":
         a, b = matmul.in_memory_order(a), matmul.in_memory_order(b)
         recipe = direct.matmul(a.indices, b.indices, keep, a.values.shape + b.values.shape)
-        if choice.worth_copying(recipe.copied, extents) or not worth_compiling(recipe.copied / 100):
+        if choice.worth_copying(recipe.copied) or not worth_compiling(recipe.copied / 100):
             return recipe(a, b)
         kernel = "blocked" if choice.is_blocky(extents) else "loops"
     # NumPy does some hundred products in the time of one iteration in Python.
@@ -165,11 +163,9 @@ def _entry_count(
     if isinstance(other, Sparse):
         lookup = all(i in other.indices for i in a.indices)
         return None if lookup else conversion.estimated_entries(a, semifield)
-    if extents.work < _WORTH_SAMPLING:
-        return None
-    # Leaving dense storage has a cost of its own, so it takes more zeros than staying out of it.
-    count = conversion.estimated_entries(a, semifield)
-    return count if count * (16 + 2 * extents.axes) < a.values.size else None
+    threshold = choice.sparse_below(extents, semifield) * a.values.size
+    count = conversion.estimated_entries(a, semifield) if threshold else 0
+    return count if count < threshold else None
 
 
 def _dense(a: Tensor, semifield: Semifield, limit: float | None = None) -> Dense:
@@ -218,7 +214,10 @@ def sum_out(a: Tensor, keep: Indices, semifield: Semifield) -> Tensor:
 def _sum_dense(a: Dense, keep: Indices, semifield: Semifield) -> Tensor:
     if not a.values.size:
         return _nothing({i: a.shape[a.indices.index(i)] for i in keep}, a.values.dtype)
-    return arrays.sum_out(a, keep, semifield)
+    # NumPy is slow to sum over short axes, and uses one core. Its log-sum-exp is the faster.
+    if a.values.size < 2**15 or semifield is LOG or not worth_compiling(a.values.size / 100):
+        return arrays.sum_out(a, keep, semifield)
+    return loops.contract(a, Dense((), np.array(semifield.one, a.values.dtype)), keep, semifield)
 
 
 def divide(a: Tensor, b: Tensor, semifield: Semifield) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcomp.kernels.tensor import Dense, Indices
-from tensorcomp.semifields import AND, LOG_ADD, MAX, MIN, OR, PLUS, TIMES, XOR, Semifield
+from tensorcomp.semifields import AND, LOG_ADD, MAX, MIN, OR, PLUS, TIMES, XOR, Array, Semifield
 
 _UFUNCS: dict[Any, np.ufunc] = {
     PLUS: np.add,
@@ -58,19 +58,27 @@ class Matmul(NamedTuple):
     copied: int
     """The cells that have to be moved first."""
 
-    def __call__(self, a: Dense, b: Dense) -> Dense:
+    def operands(self, a: Dense, b: Dense) -> tuple[Array, Array]:
+        """The left stack and the right one."""
         x, y = (b.values, a.values) if self.swapped else (a.values, b.values)
-        x = x.transpose(self.left_axes).reshape(self.left_shape)
-        y = y.transpose(self.right_axes).reshape(self.right_shape)
-        return Dense(self.indices, (x @ y).reshape(self.shape))
+        return (
+            x.transpose(self.left_axes).reshape(self.left_shape),
+            y.transpose(self.right_axes).reshape(self.right_shape),
+        )
+
+    def __call__(self, a: Dense, b: Dense) -> Dense:
+        return Dense(self.indices, np.matmul(*self.operands(a, b)).reshape(self.shape))
 
 
 @lru_cache(maxsize=2**10)
-def matmul(left: Indices, right: Indices, keep: Indices, shape: tuple[int, ...]) -> Matmul:
+def matmul(
+    left: Indices, right: Indices, keep: Indices, shape: tuple[int, ...], flat: bool = False
+) -> Matmul:
     """The recipe for BLAS. Every index that only one operand has must be in `keep`.
 
     Args:
         shape: That of the left operand, and then that of the right.
+        flat: Whether both stacks must have just one axis, of the same length.
     """
     sizes = dict(zip(left + right, shape))
 
@@ -89,7 +97,7 @@ def matmul(left: Indices, right: Indices, keep: Indices, shape: tuple[int, ...])
     # Axes of the larger operand that come before its inner ones can be a stack instead.
     own = rows if larger is left else columns
     early = tuple([i for i in own if inner and larger.index(i) < larger.index(inner[0])])
-    if cells(own[len(early) :]) >= 32:
+    if not flat and cells(own[len(early) :]) >= 256:
         stack += early
         rows, columns = (tuple([i for i in g if i not in early]) for g in (rows, columns))
 
@@ -100,7 +108,8 @@ def matmul(left: Indices, right: Indices, keep: Indices, shape: tuple[int, ...])
 
     def layout(operand: Indices, *sides: Indices) -> tuple[list[int], tuple[int, ...]]:
         axes = [operand.index(i) for i in stack + sides[0] + sides[1] if i in operand]
-        return axes, (*[sizes[i] if i in operand else 1 for i in stack], *map(cells, sides))
+        heights = [cells(stack)] if flat else [sizes[i] if i in operand else 1 for i in stack]
+        return axes, (*heights, *map(cells, sides))
 
     indices = stack + rows + columns
     return Matmul(

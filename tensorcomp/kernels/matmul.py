@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from tensorcomp.kernels import arrays
-from tensorcomp.kernels.jit import arithmetic_kernel, at
+from tensorcomp.kernels import direct
+from tensorcomp.kernels.jit import Kernel, arithmetic_kernel, at
 from tensorcomp.kernels.tensor import Dense, Indices
 from tensorcomp.semifields import AND, BOOLEAN, LOG, MAX_SUM, Array, Semifield
-
-if TYPE_CHECKING:
-    from tensorcomp.kernels.blocked import Matrices
 
 
 def contract(a: Dense, b: Dense, keep: Indices, semifield: Semifield) -> Dense:
     """The contraction of `a` and `b`. Every index that only one of them has must be in `keep`."""
     if semifield is LOG or semifield.multiply is AND:
-        left, right, indices, shape = arrays.as_matrices(a, b, keep)
+        a, b = in_memory_order(a), in_memory_order(b)
+        recipe = direct.matmul(a.indices, b.indices, keep, a.shape + b.shape, flat=True)
+        left, right = recipe.operands(a, b)
         cells = _log(left, right) if semifield is LOG else _bits(left, right, semifield)
-        return Dense(indices, cells.reshape(shape))
+        return Dense(recipe.indices, cells.reshape(recipe.shape))
     return _blocked(a, b, keep, semifield)
 
 
@@ -29,24 +29,51 @@ def _blocked(a: Dense, b: Dense, keep: Indices, semifield: Semifield) -> Dense:
     from tensorcomp.kernels import blocked
 
     a, b = in_memory_order(a), in_memory_order(b)
-    sizes = dict(zip(a.indices + b.indices, a.shape + b.shape))
-    stack = tuple([i for i in keep if i in a.indices and i in b.indices])
-    inner = tuple([i for i in max(a, b, key=lambda x: x.values.size).indices if i not in keep])
-    rows = tuple([i for i in a.indices if i not in b.indices])
-    columns = tuple([i for i in b.indices if i not in a.indices])
-    height, length = (math.prod([sizes[i] for i in group]) for group in (rows, columns))
-    # Columns fill the lanes of the registers, so a short side is better off as the rows.
-    if (
-        length < height
-        if min(length, height) * a.values.itemsize < 256
-        else keep.index(columns[0]) < keep.index(rows[0])
-    ):
-        a, b, rows, columns = b, a, columns, rows
-    left, right = _matrices(a, stack, rows, inner), _matrices(b, stack, columns, inner)
-    indices = stack + rows + columns
-    return Dense(
-        indices, blocked.multiply(left, right, semifield).reshape([sizes[i] for i in indices])
+    x, y = a.values, b.values
+    lay_out = _layout if x.size + y.size > 2**20 else _known_layout
+    swapped, left, right, indices, shape = lay_out(
+        a.indices, b.indices, keep, x.shape, y.shape, x.itemsize
     )
+    x, y = (y.ravel(), x.ravel()) if swapped else (x.ravel(), y.ravel())
+    x.flags.writeable = y.flags.writeable = False  # Or Numba would compile for either kind.
+    cells = blocked.multiply(blocked.Matrices(x, *left), blocked.Matrices(y, *right), semifield)
+    return Dense(indices, cells.reshape(shape))
+
+
+def _layout(
+    a: Indices, b: Indices, keep: Indices, a_shape: Indices, b_shape: Indices, itemsize: int
+) -> tuple[Any, ...]:
+    """Whether to swap the operands, the offsets in each, and the result's indices and shape."""
+    sizes = dict(zip(a + b, a_shape + b_shape))
+
+    def cells(indices: Indices) -> int:
+        return math.prod([sizes[i] for i in indices])
+
+    def offsets(operand: Indices, indices: Indices) -> Array:
+        table = np.zeros(1, np.intp)
+        for index in indices:
+            stride = cells(operand[operand.index(index) + 1 :])
+            steps = np.arange(0, sizes[index] * stride, stride)
+            table = np.add.outer(table, steps).ravel() if len(table) > 1 else steps
+        return table
+
+    stack = tuple([i for i in keep if i in a and i in b])
+    inner = tuple([i for i in max(a, b, key=cells) if i not in keep])
+    rows, columns = tuple([i for i in a if i not in b]), tuple([i for i in b if i not in a])
+    # Columns fill the lanes of the registers, so a short side is better off as the rows.
+    if min(cells(rows), cells(columns)) * itemsize < 64:
+        swapped = cells(columns) < cells(rows)
+    else:
+        swapped = keep.index(columns[0]) < keep.index(rows[0])
+    if swapped:
+        a, b, rows, columns = b, a, columns, rows
+    left = [offsets(a, group) for group in (stack, rows, inner)]
+    right = [offsets(b, group) for group in (stack, columns, inner)]
+    indices = stack + rows + columns
+    return swapped, left, right, indices, [sizes[i] for i in indices]
+
+
+_known_layout = lru_cache(maxsize=16)(_layout)
 
 
 def in_memory_order(a: Dense) -> Dense:
@@ -58,44 +85,39 @@ def in_memory_order(a: Dense) -> Dense:
     return a.holding(np.ascontiguousarray(a.values))
 
 
-def _matrices(a: Dense, *groups: Indices) -> Matrices:
-    from tensorcomp.kernels.blocked import Matrices
-
-    def offsets(indices: Indices) -> Array:
-        table = np.zeros(1, np.intp)
-        for axis in map(a.indices.index, indices):
-            stride = math.prod(a.values.shape[axis + 1 :])
-            steps = np.arange(0, a.values.shape[axis] * stride, stride)
-            table = np.add.outer(table, steps).reshape(-1) if len(table) > 1 else steps
-        return table
-
-    cells = a.values.reshape(-1)
-    cells.flags.writeable = False  # Or Numba would compile again for arrays that are read-only.
-    return Matrices(cells, *map(offsets, groups))
-
-
 def _stacked(left: Array, right: Array, semifield: Semifield) -> Array:
     keep = (0, 1, 3)
     product = _blocked(Dense((0, 1, 2), left), Dense((0, 2, 3), right), keep, semifield)
     return product.ordered(keep).values
 
 
+@Kernel
+def _pack_rows(bits: Array, out: Array) -> None:
+    stack, height, width = bits.shape
+    for s in range(stack):
+        for row in range(height):
+            source = at(bits, (s * height + row) * width)
+            target = at(out, (s * out.shape[1] + (row >> 3)) * width)
+            bit = np.uint8(1 << (row & 7))
+            for column in range(width):
+                target[column] |= bit if source[column] else np.uint8(0)
+
+
+def _packed(bits: Array) -> Array:
+    """A stack of matrices with every eight rows in one row of bytes."""
+    if not bits.flags.c_contiguous:
+        return np.packbits(bits.mT, axis=2, bitorder="little").mT
+    stack, height, width = bits.shape
+    out = np.zeros((stack, -(-height // 8), width), np.uint8)
+    _pack_rows(bits.view(np.uint8), out)  # NumPy packs quickly only along the last axis.
+    return out
+
+
 def _bits(left: Array, right: Array, semifield: Semifield) -> Array:
     """Eight terms of each sum go into the bits of a byte, and are multiplied at once."""
-    depth = -(-left.shape[2] // 8)
-
-    def packed(x: Array) -> Array:
-        x = x.view(np.uint8)
-        bytes_ = x[:, :depth].copy("K")
-        for start in range(depth, x.shape[1], depth):
-            bytes_ += bytes_
-            part = x[:, start : start + depth]
-            bytes_[:, : part.shape[1]] |= part
-        return bytes_
-
-    out = _stacked(packed(left.mT).mT, packed(right), semifield)
+    out = _stacked(_packed(left.mT).mT, _packed(right), semifield)
     if semifield is BOOLEAN:
-        return out != 0
+        return np.not_equal(out, 0, out=out.view(np.bool_))
     np.bitwise_count(out, out=out)
     out &= 1
     return out

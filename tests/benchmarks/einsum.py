@@ -1,5 +1,6 @@
 """`tc.einsum` beside the specialists."""
 
+import time
 from functools import partial
 
 import numpy as np
@@ -161,7 +162,9 @@ def tropical():
         for m, k, n in MATRICES:
             if wanted(case := f"{semifield} {dtype.__name__} {m}x{k}x{n}"):
                 a, b = rng.random((m, k), dtype), rng.random((k, n), dtype)
-                ours, found = timed(partial(tc.einsum, "ij,jk->ik", a, b, semifield=semifield), 0.1)
+                ours, found = timed(
+                    partial(tc.einsum, "ij,jk->ik", a, b, semifield=semifield), 0.1, 20
+                )
                 theirs, expected = timed(partial(getattr(tropical_gemm, name), a, b), 0.1)
                 assert np.array_equal(found, expected)
                 yield Row(case, ours, {"tropical-gemm": theirs})
@@ -211,6 +214,7 @@ def log_and_boolean():
     for subscripts, sizes in [*PRODUCTS, ("ij,jk->ik", dict.fromkeys("ijk", 2048))]:
         if wanted(case := f"boolean {named(subscripts, sizes)}"):
             arrays = operands_for(subscripts, sizes, lambda shape: rng.random(shape) < 0.05)
+            time.sleep(0.2)  # The threads of BLAS spin for a while after the peer's last call.
             ours, found = timed(partial(tc.einsum, subscripts, *arrays, semifield="boolean"), 0.1)
 
             def through_blas(subscripts=subscripts, arrays=arrays):
