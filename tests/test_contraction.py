@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tensorcomp.errors import OutOfRangeError, TooLargeError
-from tensorcomp.kernels import contraction, jit, lowering, masked, threads  # noqa: F401
+from tensorcomp.kernels import contraction, conversion, jit, lowering, ranges, threads  # noqa: F401
 from tensorcomp.kernels.choice import Extents, kernel_for
 from tensorcomp.kernels.contraction import contract, densified, divide, entries, sum_out
 from tensorcomp.kernels.tensor import Dense, Sparse
@@ -24,8 +24,8 @@ COMPILED = ["real", "min-sum", "boolean"]
 
 @pytest.fixture
 def interpreted(monkeypatch):
-    monkeypatch.setattr(jit, "worth_compiling", lambda work: False)
-    monkeypatch.setattr(contraction, "worth_compiling", lambda work: False)
+    for module in (jit, contraction, conversion, ranges):
+        monkeypatch.setattr(module, "worth_compiling", lambda work: False)
 
 
 @pytest.fixture

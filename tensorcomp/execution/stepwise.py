@@ -48,7 +48,7 @@ def run_steps(
             a, b, low, high = within_range(a, b, semifield.zero)
         try:
             if unit in (left, right):
-                tensor = sum_out((b if left == unit else a).tensor, keep, semifield)
+                tensor = sum_out((b if left == unit else a).tensor, keep, semifield, False)
             else:
                 mask = _mask(program, number, last_uses[result], values, semifield)
                 room = None if limit is None else limit - live

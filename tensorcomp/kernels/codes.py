@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcomp.kernels.hashing import Numbering
-from tensorcomp.kernels.jit import Kernel, at, prefetch
+from tensorcomp.kernels.jit import Kernel, at, prefetch, row_of
 from tensorcomp.kernels.tensor import Indices, Sparse
 from tensorcomp.kernels.threads import in_parallel, shares
 from tensorcomp.semifields import Array
@@ -226,10 +226,35 @@ def decode(a: Sparse, indices: Indices, codes: Codes, out: Array) -> None:
     """Fill a row of `out` for each index from the codes, of tuples of `a`, in its last row."""
     if not indices or (len(indices) == 1 and codes.positional):
         return
+    if codes.positional:
+        return unravel(axes_of(a, indices)[1], out)
     example = np.zeros(codes.bound, np.intp)
     example[codes.numbers] = np.arange(len(codes.numbers))
     for column, row in zip(axes_of(a, indices)[0], out):
-        taken(taken(column, example), out[-1], row)
+        taken(taken(column, example).astype(np.intp, copy=False), out[-1], row)
+
+
+@Kernel
+def _unravel(sizes: Array, out: Array, start: int, stop: int) -> None:
+    for block in range(start, stop, 1024):
+        count, last = min(1024, stop - block), at(row_of(out, len(sizes) - 1), block)
+        stride = 1
+        for size in sizes[1:]:
+            stride *= size
+        for axis in range(len(sizes) - 1):
+            # Floats divide in vector registers, and are exact for any position in a real array.
+            digits, inverse = at(row_of(out, axis), block), 1.0 / stride
+            for e in range(count):
+                digit = np.int64((last[e] + 0.5) * inverse)
+                digits[e] = digit
+                last[e] -= digit * stride
+            stride //= sizes[axis + 1]
+
+
+def unravel(shape: Sequence[int], out: Array) -> None:
+    """Fill a row of `out` for each axis from the positions in its last row."""
+    if len(shape) > 1 and (count := out.shape[1]):
+        _unravel.split(count, count * len(shape) / 2, np.array(shape), out)
 
 
 @Kernel

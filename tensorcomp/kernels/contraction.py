@@ -194,8 +194,12 @@ def _require_exact(semifield: Semifield, compute: Callable[..., Tensor], *operan
         )
 
 
-def sum_out(a: Tensor, keep: Indices, semifield: Semifield) -> Tensor:
-    """`a` summed over its indices outside `keep`. A sparse result has distinct entries."""
+def sum_out(a: Tensor, keep: Indices, semifield: Semifield, distinct: bool = True) -> Tensor:
+    """`a` summed over its indices outside `keep`.
+
+    Args:
+        distinct: Whether a sparse result must have distinct entries, which takes a sort.
+    """
     if isinstance(a, Dense) and is_foreign(a):
         return arrays.sum_out(a, keep, semifield)
     keep = tuple([i for i in keep if i in a.indices])
@@ -208,7 +212,7 @@ def sum_out(a: Tensor, keep: Indices, semifield: Semifield) -> Tensor:
     a = gather.projected(a, keep)
     if 0 < math.prod(a.shape) <= codes.table_room(len(a.values)) and len(keep) <= MAX_AXES:
         return conversion.to_dense(a, semifield)
-    return conversion.in_order(a, semifield)
+    return conversion.in_order(a, semifield) if distinct else a
 
 
 def _sum_dense(a: Dense, keep: Indices, semifield: Semifield) -> Tensor:
@@ -245,4 +249,4 @@ def entries(a: Tensor, semifield: Semifield) -> Sparse:
     a = coalesced(a, semifield)
     if isinstance(a, Dense):
         return conversion.to_sparse(a, semifield)
-    return conversion.in_order(a.sparse(semifield.zero), semifield)
+    return conversion.in_order(conversion.without_zeros(a, semifield), semifield)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorcomp.errors import TooLargeError
 from tensorcomp.kernels import codes
-from tensorcomp.kernels.jit import Kernel, Ring, add, at, ring
+from tensorcomp.kernels.jit import Kernel, Ring, add, at, ring, worth_compiling
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import Dense, Sparse
 from tensorcomp.kernels.threads import in_parallel, shares
@@ -104,53 +104,31 @@ def _counts(cells: Array, semifield: Semifield) -> list[int]:
 
 @Kernel
 def _collect(
-    ring: Ring, cells: Array, width: int, rows: Array, columns: Array, values: Array,
-    place: int, end: int, cell: int,
-) -> None:  # fmt: skip
+    ring: Ring, cells: Array, found: Array, values: Array, place: int, end: int, cell: int
+) -> None:
     """Fill from `place` to `end` with the cells from `cell` on that are not zero."""
-    rows, columns, values = at(rows, 0), at(columns, 0), at(values, 0)
-    row, column = divmod(cell, width)
-    cells = at(cells, cell)
-    cell = 0
+    cells, found, values = at(cells, 0), at(found, 0), at(values, 0)
     while place < end:
-        value = cells[cell]
-        rows[place], columns[place], values[place] = row, column, value
-        place += value != ring.zero  # A zero is overwritten, which is cheaper than a branch.
+        found[place], values[place] = cell, cells[cell]
+        place += cells[cell] != ring.zero  # A zero is overwritten, which is cheaper than a branch.
         cell += 1
-        column += 1
-        if column == width:
-            row, column = row + 1, 0
 
 
 def to_sparse(a: Dense, semifield: Semifield, limit: float | None = None) -> Sparse:
     """The cells that are not zero, in order."""
     shape, axes = a.shape, len(a.indices)
-    if a.values.size < 2**11 or not axes:
+    if not (axes and a.values.size and worth_compiling(a.values.size / 10)):
         return a.sparse(semifield.zero)._replace(ascending=True)
     cells = np.ascontiguousarray(a.values).reshape(-1)
     counts = _counts(cells, semifield)
     ends = np.cumsum([0, *counts]).tolist()
     block, values = entry_arrays(axes, ends[-1], cells.dtype, limit)
-    # As a squarish matrix, whose rows and columns are then split into axes by small tables.
-    cut = min(range(1, max(axes, 2)), key=lambda k: math.prod(shape[:k]) + math.prod(shape[k:]))
-    rows, columns = (block[cut - 1], block[-1]) if axes > 1 else (block[0], np.empty_like(block[0]))
     kernel, operations = _collect.sized(len(cells)), ring(semifield, cells.dtype)
-    arguments = operations, cells, math.prod(shape[cut:]), rows, columns, values
     starts = [len(cells) * k // len(counts) for k in range(len(counts))]
-    in_parallel(lambda job: kernel(*arguments, *job), list(zip(ends, ends[1:], starts)))
-    unravel(shape[:cut], block[:cut])
-    unravel(shape[cut:], block[cut:])
+    jobs = list(zip(ends, ends[1:], starts))
+    in_parallel(lambda job: kernel(operations, cells, block[-1], values, *job), jobs)
+    codes.unravel(shape, block)
     return Sparse(a.indices, shape, tuple(block), values, True, True)
-
-
-def unravel(shape: Sequence[int], out: Array) -> None:
-    """Fill a row of `out` for each axis from the positions in its last row."""
-    if len(shape) > 1:
-        cells = stride = math.prod(shape)
-        for size, row in zip(shape, out):
-            stride //= size
-            table = np.tile(np.repeat(np.arange(size), stride), cells // (size * stride))
-            codes.taken(table, out[-1], row)
 
 
 def entry_arrays(axes: int, count: int, dtype: Any, limit: float | None) -> tuple[Array, Array]:
@@ -187,7 +165,20 @@ def in_order(a: Sparse, semifield: Semifield) -> Sparse:
         count = _merge.sized(count)(ring(semifield, values.dtype), numbers, values, order)
         order, values = order[:count], values[:count]
     del numbers
-    block = np.empty((len(a.indices), count), np.intp)
+    return Sparse(a.indices, a.shape, _coords_at(a, order), values, True, True)
+
+
+def without_zeros(a: Sparse, semifield: Semifield) -> Sparse:
+    """The entries that are not zero."""
+    present = a.values != semifield.zero
+    if np.count_nonzero(present) == len(present):
+        return a
+    kept = present.nonzero()[0]
+    return a._replace(coords=_coords_at(a, kept), values=codes.taken(a.values, kept))
+
+
+def _coords_at(a: Sparse, entries: Array) -> tuple[Array, ...]:
+    block = np.empty((len(a.indices), len(entries)), np.intp)
     for column, row in zip(a.coords, block):
-        codes.taken(column, order, row)
-    return Sparse(a.indices, a.shape, tuple(block), values, True, True)
+        codes.taken(column, entries, row)
+    return tuple(block)

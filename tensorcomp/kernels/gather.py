@@ -87,7 +87,7 @@ def scale(a: Sparse, b: Tensor, keep: Indices, semifield: Semifield) -> Tensor:
     out, operations = np.empty_like(values), ring(semifield, values.dtype)
     present = sum(_scale.split(count, count, operations, values, factors, keys, out))
     product = projected(a.holding(out), kept)
-    return product.sparse(semifield.zero) if 2 * present <= count else product
+    return conversion.without_zeros(product, semifield) if 4 * present <= 3 * count else product
 
 
 def projected(a: Sparse, indices: Indices) -> Sparse:
@@ -126,5 +126,5 @@ def contract(
     block[len(kept) - 1] = flat.coords[0]
     block[-1] = flat.coords[1]
     codes.decode(a, kept, rows, block[: len(kept)])
-    conversion.unravel(widths, block[len(kept) :])
+    codes.unravel(widths, block[len(kept) :])
     return Sparse(indices, shape, tuple(block), flat.values, True, True)

@@ -30,7 +30,7 @@ from tensorcomp.kernels.memory import ALWAYS_FITS, default_limit
 from tensorcomp.kernels.threads import in_parallel, shares
 from tensorcomp.semifields import Array, Semifield
 
-_FEW = 32
+_FEW = 128
 _BLOCK = 1024
 _ONE, _LAST = np.int64(1), np.iinfo(np.int64).max
 
@@ -137,17 +137,16 @@ def _rows(
         work, first, count = products[row + 1] - products[row], place, 0
         if not work:
             continue
-        for k in range(_FEW):
-            these[k] = _LAST
+        few = work <= 32 or (work <= _FEW and 8 * work < width)
         for e in range(starts[row], starts[row + 1]):
             look_ahead(keys, e, last, right_starts, columns, factors)
             bucket, value = at(right_starts, keys[e]), values[e]
             f = np.int64(bucket[0])
-            if work <= _FEW:
+            if few:
                 while f < bucket[1]:
                     these[count] = np.int64(columns[f]) * _FEW + count
                     terms[count] = multiply(ring, value, factors[f])
-                    count, f = count + 1, f + 1
+                    count, f = count + (terms[count] != ring.zero), f + 1
             elif work < width:
                 while f < bucket[1]:
                     column = columns[f]
@@ -155,10 +154,15 @@ def _rows(
                     count, f = _set_bit(leaves, column, these, count), f + 1
             else:
                 add_scaled(ring, value, bucket, columns, factors, dense)
-        if work <= _FEW:
+        if few:
             # Counting the smaller keys takes more steps than an insertion sort, but no branches.
+            for k in range(32):
+                these[count + k] = _LAST
             for k in range(count):
-                those[count_below(these, these[k])] = these[k]
+                rank = count_below(these, these[k])
+                for block in range(1, (count + 31) >> 5):
+                    rank += count_below(at(these, 32 * block), these[k])
+                those[rank] = these[k]
             previous = -1
             for k in range(count):
                 column, term = those[k] // _FEW, terms[those[k] % _FEW]
@@ -178,10 +182,11 @@ def _rows(
             for k in range(count):
                 these[k] = k
             count = _take_bits(twigs, those, _take_bits(roots, these, count, those), these)
-            place += _take_bits(leaves, these, count, at(out_columns, place))
-            for k in range(first, place):
-                out_values[k] = dense[out_columns[k]]
-                dense[out_columns[k]] = ring.zero
+            for k in range(first, first + _take_bits(leaves, these, count, at(out_columns, first))):
+                column = out_columns[k]
+                out_columns[place], out_values[place] = column, dense[column]
+                place += dense[column] != ring.zero
+                dense[column] = ring.zero
         else:
             for column in range(width):
                 if place < end:
@@ -275,7 +280,7 @@ class Product:
 
         def share(k: int) -> int:
             dense = conversion.zeros(self._width + _FEW, self._semifield, self._dtype)
-            scratch = np.zeros((5, (self._width >> 6) + _FEW + 2), np.int64)
+            scratch = np.zeros((5, (self._width >> 6) + 2 * _FEW), np.int64)
             return kernel(*arguments, dense, scratch, out, *places[k : k + 2], *self._parts[k])
 
         end, *ends = in_parallel(share, range(len(self._parts)))

@@ -84,6 +84,11 @@ def at(array: Array, offset: int) -> Array:
     return array[offset:]
 
 
+def row_of(matrix: Array, row: int) -> Array:
+    """Like `at`, for a row of a matrix whose rows are each contiguous."""
+    return matrix[row]
+
+
 def prefetch(array: Array, offset: int) -> None:
     """Start loading an element into the cache, inside a kernel. It need not exist."""
 

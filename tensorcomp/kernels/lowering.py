@@ -70,6 +70,21 @@ overload(jit.at, jit_options=_OPTIONS)(
 
 
 @intrinsic
+def _row(_: Any, matrix: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, arguments[0])
+        distance = builder.mul(builder.extract_value(array.strides, 0), arguments[1])
+        return cgutils.pointer_add(builder, array.data, distance)
+
+    return types.CPointer(matrix.dtype)(matrix, types.intp), generate
+
+
+overload(jit.row_of, jit_options=_OPTIONS)(
+    lambda matrix, row: lambda matrix, row: _row(matrix, row)
+)
+
+
+@intrinsic
 def _prefetch(_: Any, pointer: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address, word = builder.bitcast(arguments[0], cgutils.voidptr_t), ir.IntType(32)

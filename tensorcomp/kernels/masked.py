@@ -124,7 +124,7 @@ def contract(
         if 8 * conversion.estimated_entries(mask, semifield) > min(join, mask.values.size):
             return None
         mask = conversion.to_sparse(mask, semifield, limit)
-    if 2 * len(mask.values) > join:
+    if 4 * len(mask.values) > join:
         return None
     mask = gather.projected(mask, bounded)
     if not mask.distinct:
@@ -144,7 +144,7 @@ def contract(
         out = conversion.zeros(len(mask.values), semifield, a.values.dtype)
         for longer, shorter, chosen in halves:
             _add_up(longer, shorter, _pairs(longer, shorter, chosen), bound, semifield, out)
-        return mask.holding(out).sparse(semifield.zero)
+        return conversion.without_zeros(mask.holding(out), semifield)
 
     kernel, found = _meetings.sized(work + len(a.values) + len(b.values)), []
     for longer, shorter, chosen in halves:

@@ -109,7 +109,8 @@ def networks():
             round(count ** (1 / 3) * 0.9),
             count,
         )
-        yield f"15 in a tree, {count} each", tree(15), (0, 30), count // 5, count
+        if count < 10**5:  # Beyond that the peer takes minutes.
+            yield f"15 in a tree, {count} each", tree(15), (0, 30), count // 5, count
         yield f"50 in a chain, {count} each", chain(50), (0,), count // 5, count
 
 
