@@ -60,6 +60,13 @@ def _find(
         out[e] = number - 1 if number else absent
 
 
+def expected_distinct(distinct: int, seen: int, unseen: int) -> int:
+    """How many keys a full table should grow to hold, after `distinct` among the `seen`."""
+    # Among n draws from D keys, about n^2 / 2D are repeats. Sorted keys have none, hence the cap.
+    guess = min(seen * seen // (2 * (seen - distinct) + 1), 256 * distinct)
+    return min(max(guess, 2 * distinct), distinct + unseen)
+
+
 class Numbering:
     """The distinct keys seen so far, each with its number."""
 
@@ -87,7 +94,7 @@ class Numbering:
             if done == len(keys):
                 return out
             known, self.size = self.keys, 0
-            self._reserve(4 * len(known))
+            self._reserve(expected_distinct(len(known), done, len(keys) - done))
             self.add(known)
 
     def find(self, keys: Array) -> Array:

@@ -94,6 +94,16 @@ def _shift(values: Array, low: int, seen: Array, out: Array, start: int, stop: i
         seen[out[e]] = 1
 
 
+@Kernel
+def _rank_seen(seen: Array, low: int, labels: Array, ranks: Array) -> int:
+    size, bound = 0, len(ranks)
+    seen, labels, ranks = at(seen, 0), at(labels, 0), at(ranks, 0)
+    for offset in range(bound):
+        labels[size], ranks[offset] = low + offset, size
+        size += seen[offset]
+    return size
+
+
 def _integers(values: Array) -> tuple[Domain, Array]:
     count = len(values)
     if values.dtype.kind == "b":
@@ -110,17 +120,13 @@ def _integers(values: Array) -> tuple[Domain, Array]:
     numbers, parts = np.empty(count, np.int32), shares(count, count)
     if bound <= min(4 * codes.table_room(count), 2**31 - 1):
         seen = np.zeros((len(parts), bound + 64), np.bool_)  # Threads share no line of cache.
-        in_parallel(
-            lambda k: _shift(values, low, seen[k], numbers, parts[k].start, parts[k].stop),
-            range(len(parts)),
-        )
-        present = seen[0] if len(parts) == 1 else seen.any(0)
-        labels = present.nonzero()[0]
-        if len(labels) < bound:
-            table = np.empty(bound, np.int32)
-            table[labels] = np.arange(len(labels), dtype=np.int32)
+        jobs = [(seen[k], numbers, part.start, part.stop) for k, part in enumerate(parts)]
+        in_parallel(lambda job: _shift(values, low, *job), jobs)
+        labels, table = np.empty(min(bound, count) + 1, np.int64), np.empty(bound, np.int32)
+        size = _rank_seen(seen[0] if len(parts) == 1 else seen.any(0), low, labels, table)
+        if size < bound:
             codes.taken(table, numbers, numbers)
-        return Domain(labels + low), numbers
+        return Domain(labels[:size]), numbers
 
     def first_seen(part: range) -> Array:
         numbering = Numbering(min(len(part), 2**12))
@@ -197,7 +203,7 @@ def _texts(chunks: list[Any], count: int) -> tuple[Domain, Array]:
     columns = [Strings.of(chunk) for chunk in chunks if len(chunk)]
 
     def first_seen(part: range) -> TextNumbering:
-        numbering, offset = TextNumbering(), 0
+        numbering, offset = TextNumbering(min(len(part), 2**11)), 0
         for strings in columns:
             start, stop = max(part.start - offset, 0), min(part.stop - offset, strings.rows)
             if start < stop:

@@ -11,6 +11,7 @@ import numpy as np
 from tensorcomp.errors import TensorcompError, unknown
 from tensorcomp.kernels.contraction import coalesced
 from tensorcomp.kernels.tensor import Sparse, Tensor
+from tensorcomp.kernels.threads import cores, in_parallel, shares
 from tensorcomp.semifields import PLUS, Array, Semifield
 from tensorcomp.tables.cases import recode
 from tensorcomp.tables.columns import decode_column, encode_column, wrap_frame
@@ -36,7 +37,13 @@ def read_frame(
 
     if not isinstance(states, Mapping):
         raise TensorcompError("`states` must be a mapping from variables to their labels.")
-    keys = [_keys(column(variable), variable, states.get(variable)) for variable in variables]
+    columns = [(column(variable), variable, states.get(variable)) for variable in variables]
+    # A thread for each column is better than several on one, whose labels would have to be merged.
+    work = (
+        len(wrapped) * len(columns) * 4 if len(wrapped) >= 2**14 and len(columns) >= cores() else 0
+    )
+    parts = in_parallel(lambda part: [_keys(*columns[k]) for k in part], shares(len(columns), work))
+    keys = [key for part in parts for key in part]
     domains, coords = tuple([key[0] for key in keys]), tuple([key[1] for key in keys])
     if value is None:
         dtype = np.int64 if semifield.add is PLUS else semifield.dtype

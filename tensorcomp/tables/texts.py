@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorcomp.kernels.hashing import expected_distinct
 from tensorcomp.kernels.jit import Kernel, at, inline, peek, prefetch
 from tensorcomp.semifields import Array
 
@@ -161,22 +162,27 @@ class TextNumbering:
     """The distinct strings seen so far, numbered in that order. Their owners must stay alive."""
 
     def __init__(self, expected: int = 0) -> None:
-        room = 1 << max(expected + _BATCH, 256).bit_length()
-        self._size = 0
-        self._slots = np.zeros((2 * room, 4), np.int64)  # Two words, the number from 1, an address.
-        self._known = np.empty((room, 2), np.int64)
+        self._size = self._rows = 0
+        self._slots, self._known = np.empty((0, 4), np.int64), np.empty((0, 2), np.int64)
+        self._reserve(expected)
+
+    def _reserve(self, count: int) -> None:
+        slots = 1 << (3 * (count + _BATCH) // 2).bit_length()
+        old, self._slots = self._slots, np.zeros((slots, 4), np.int64)
+        known, self._known = self.spans, np.empty((3 * slots // 4, 2), np.int64)
+        if self._size:
+            _rehash(old, self._slots)  # A slot has two words, the number from 1, and an address.
+            self._known[: self._size] = known
 
     def add(self, strings: Strings, out: Array, start: int, stop: int) -> None:
         """Write the number of each string in a range to the same range of `out`, or -1 if null."""
         while True:
             arguments = tuple(strings), self._slots, self._known, self._size, out, start, stop
-            self._size, start = _number(*arguments)
+            self._size, done = _number(*arguments)
+            self._rows, start = self._rows + done - start, done
             if start == stop:
                 return
-            old, self._slots = self._slots, np.zeros((4 * len(self._slots), 4), np.int64)
-            _rehash(old, self._slots)
-            known, self._known = self._known, np.empty((4 * len(self._known), 2), np.int64)
-            self._known[: self._size] = known[: self._size]
+            self._reserve(expected_distinct(self._size, self._rows, stop - start))
 
     @property
     def spans(self) -> Array:
@@ -186,12 +192,14 @@ class TextNumbering:
 
 @Kernel
 def _copy(spans: Array, offsets: Array, characters: Array) -> None:
-    characters = at(characters, 0)
+    base, characters = np.int64(characters.ctypes.data), at(characters, 0)
     offsets[0] = place = 0
     for k in range(len(spans)):
-        for offset in range(spans[k, 1]):
-            characters[place + offset] = peek(spans[k, 0] + offset, np.uint8)
-        place += spans[k, 1]
+        prefetch(characters, spans[min(k + 24, len(spans) - 1), 0] - base)
+        address, length = spans[k, 0], spans[k, 1]
+        for offset in range(length):
+            characters[place + offset] = peek(address + offset, np.uint8)
+        place += length
         offsets[k + 1] = place
 
 
