@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tensorcomp.composition import Composition
 from tensorcomp.errors import FormatError, TensorcompError
+from tensorcomp.formats.dialects import DIALECTS
 from tensorcomp.formats.files import FilePath, Source, extension
 from tensorcomp.semifields import Semifield
+from tensorcomp.tables.domain import variable_names
+from tensorcomp.tables.table import Table
 
 _MODULES = {
     ".tcz": "native",
@@ -22,7 +26,6 @@ _MODULES = {
     ".xdsl": "xdsl",
     ".uai": "uai",
 }
-DIALECTS = ("standard", "agrum", "pgmpy")
 
 
 def read(
@@ -31,7 +34,7 @@ def read(
     """The model in a file.
 
     Args:
-        dialect: Whose order of cells a UAI file has: "standard", "agrum" or "pgmpy".
+        dialect: Whose order of cells a UAI or XDSL file has: "standard", "agrum" or "pgmpy".
         semifield: For a .tcz file in a semifield of the user's, that semifield.
     """
     module = _module(path, dialect)
@@ -58,6 +61,49 @@ def read_evidence(path: FilePath) -> dict[str, int]:
     return findings(Source.of(Path(path)))
 
 
+def read_table(
+    path: FilePath,
+    variables: str | Iterable[str],
+    value: str | None = None,
+    *,
+    semifield: str | Semifield = "sum-product",
+    name: str | None = None,
+    **csv: Any,
+) -> Table:
+    """A table from a CSV or Parquet file, as `Table.from_frame` makes one from a frame.
+
+    Args:
+        csv: `encoding`, `separator` or `decimal`, where that can't be detected, or `header=False`.
+    """
+    from tensorcomp.formats.records import CsvOptions, Records
+    from tensorcomp.formats.tabular import table_of, whole
+
+    names = variable_names(variables)
+    columns = [*names, *filter(None, [value])]
+    with open(path, "rb") as file:
+        records = Records(file, columns, CsvOptions(**csv))
+        return table_of(records, whole(records, columns), names, value, semifield, name)
+
+
+def read_cases(
+    path: FilePath, states: Mapping[str, Sequence[Hashable]] | None = None, **csv: Any
+) -> Any:
+    """The rows of a CSV or Parquet file as an Arrow table, for batch queries or for `fit`.
+
+    Cells of CSV stay text, so `NA`, `01` and `True` are labels. An empty cell is null.
+
+    Args:
+        states: A model's `states`. With them, `1.0` is the state "1" and `TRUE` the state "true".
+        csv: `encoding` or `separator`, where that can't be detected, or `header=False`.
+    """
+    from tensorcomp.formats.records import CsvOptions, Records
+    from tensorcomp.formats.tabular import cases, joined, whole
+
+    with open(path, "rb") as file:
+        records = Records(file, states or (), CsvOptions(**csv))
+        return whole(records) if states is None else joined(records, cases(records, states))
+
+
 def is_model(path: FilePath) -> bool:
     """Whether a file's extension is that of a model format."""
     return extension(path) in _MODULES
@@ -68,6 +114,6 @@ def _module(path: FilePath, dialect: str | None) -> Any:
         raise FormatError(
             f"{path}: the extension names no model format. Use one of {', '.join(_MODULES)}."
         )
-    if dialect is not None and (extension(path) != ".uai" or dialect not in DIALECTS):
-        raise TensorcompError(f"Only a UAI file has a dialect, which is one of {DIALECTS}.")
+    if dialect is not None and dialect not in DIALECTS.get(extension(path), ()):
+        raise TensorcompError(f"{path} can't have the dialect {dialect!r}. There are {DIALECTS}.")
     return importlib.import_module(f"{__name__}.{_MODULES[extension(path)]}")

@@ -202,7 +202,7 @@ def _is_rounded(row: list[float]) -> bool:
     digits = max(2, *(number.adjusted() - e + 1 for number, e in zip(numbers, exponents)))
     slack = max(
         len(row) * Decimal(10) ** -max(decimals, 2),
-        sum(Decimal(10) ** (min(number.adjusted(), -1) - digits + 1) for number in numbers),
+        Decimal(sum(Decimal(10) ** (min(n.adjusted(), -1) - digits + 1) for n in numbers)),
     )
     return abs(sum(numbers) - 1) < slack / 2
 
@@ -232,7 +232,7 @@ def factored(composition: Composition) -> tuple[list[Node], float]:
     _require_network(composition)
     domains, tensors = align(list(map(on_host, composition.tables)), SUM_PRODUCT)
     names = list(domains)
-    states = [domain.labels if domain.labelled else domain.source for domain in domains.values()]
+    states = [each.labels if each.labelled else range(each.size) for each in domains.values()]
     total = float(tensors[0].values.sum())
     if total == 0:
         raise FormatError("The model is 0 everywhere, so it is no Bayesian network.")

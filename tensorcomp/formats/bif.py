@@ -162,6 +162,8 @@ class _Reader:
                 continue
             if not entry[2]:
                 raise source.expected(place, f"a row of {name!r}: labels, numbers and then ;")
+            if "(" in entry[2]:
+                raise source.fault(place, f"this row of {name!r} doesn't end with a semicolon.")
             key: int | str = head
             if head[0] == "(":
                 labels = self.words(head[1:-1], len(parents))

@@ -20,6 +20,7 @@ from tensorcomp.errors import FormatError, TooLargeError
 from tensorcomp.kernels.memory import format_bytes
 from tensorcomp.kernels.tensor import MAX_AXES, is_foreign
 from tensorcomp.semifields import Array
+from tensorcomp.tables.storage import checked
 from tensorcomp.tables.table import Table
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -207,6 +208,7 @@ def on_host(table: Table) -> Table:
     """A table whose values are in NumPy, and so can be written."""
     if not is_foreign(table._tensor):
         return table
-    states = {v: domain for v, domain in zip(table._variables, table._domains) if domain.labelled}
-    values, semifield = table.to_numpy(), table._semifield
-    return Table(values, table.variables, states=states, semifield=semifield, name=table.name)  # type: ignore[arg-type]
+    values = table._tensor.values
+    values = values.numpy(force=True) if hasattr(values, "detach") else np.asarray(values)
+    tensor = table._tensor.holding(checked(values, table._semifield, "A table"))
+    return Table._of(tensor, table._variables, table._domains, table._semifield, table._name)

@@ -1,8 +1,6 @@
 """The format of the UAI inference competitions, and their evidence files.
 
-A table lists its last variable fastest. The BAYES files of two tools differ. After the child,
-aGrUM lists the first parent fastest; only a comment after each scope gives it away. pgmpy lists
-the first variable fastest, and so the child slowest.
+A table lists its last variable fastest, except in the BAYES files of aGrUM and pgmpy.
 """
 
 from __future__ import annotations
@@ -20,6 +18,7 @@ import numpy as np
 from tensorcomp.composition import Composition
 from tensorcomp.errors import FormatError
 from tensorcomp.formats.bayesian import Node, NodeError, factored, to_composition
+from tensorcomp.formats.dialects import announce, file_axes, reordered
 from tensorcomp.formats.files import (
     FileTooLargeError,
     Source,
@@ -158,22 +157,8 @@ def _network(sizes: list[int], factors: list[Factor]) -> Composition | None:
         return None
 
 
-def _file_axes(count: int, dialect: str) -> list[int]:
-    """The axes of a BAYES table as a file lists them, slowest first. This is its own inverse."""
-    axes = list(range(count))
-    return {"standard": axes, "agrum": axes[-2::-1] + axes[-1:], "pgmpy": axes[::-1]}[dialect]
-
-
 def _reordered(factors: list[Factor], dialect: str) -> list[Factor]:
-    """Tables that were filled in the standard order, from cells that are in a dialect's."""
-    if dialect == "standard":
-        return factors
-    reordered = []
-    for scope, table in factors:
-        axes = _file_axes(len(scope), dialect)
-        cells = table.reshape([table.shape[axis] for axis in axes]).transpose(axes)
-        reordered.append((scope, np.array(cells, order="C")))
-    return reordered
+    return [(scope, reordered(table, dialect)) for scope, table in factors]
 
 
 def _guess(path: Path, sizes: list[int], factors: list[Factor], named_scopes: bool) -> str:
@@ -187,11 +172,7 @@ def _guess(path: Path, sizes: list[int], factors: list[Factor], named_scopes: bo
         return "standard"
     else:
         dialect, sign = "pgmpy", "is a Bayesian network only in the order that pgmpy writes"
-    warnings.warn(
-        f"{path} {sign}, so its tables are read in that order and not the standard one. "
-        f"Choose the dialect {dialect!r} to confirm this, or 'standard' to overrule it.",
-        stacklevel=5,
-    )
+    announce(path, dialect, sign)
     return dialect
 
 
@@ -248,7 +229,7 @@ def write(composition: Composition, path: Path, dialect: str = "standard") -> No
     factors = [(tuple(numbers[name] for name in scope), table) for scope, table in tables]
     if bayes:
         factors.sort(key=lambda factor: factor[0][-1])
-        factors = [(s, table.transpose(_file_axes(len(s), dialect))) for s, table in factors]
+        factors = [(s, table.transpose(file_axes(len(s), dialect))) for s, table in factors]
     else:  # aGrUM takes every MARKOV scope to be in descending order.
         factors = [
             (tuple(sorted(scope, reverse=True)), table.transpose(np.argsort(scope)[::-1]))

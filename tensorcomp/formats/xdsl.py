@@ -9,11 +9,12 @@ import numpy as np
 from tensorcomp.composition import Composition
 from tensorcomp.errors import unknown
 from tensorcomp.formats.bayesian import Node, located
+from tensorcomp.formats.dialects import announce, reordered
 from tensorcomp.formats.markup import Document
 from tensorcomp.semifields import Array
 
 
-def read(path: Path) -> Composition:
+def read(path: Path, dialect: str | None = None) -> Composition:
     document = Document(path)
     root, lines, content = document.root, document.lines, document.content
     if root.tag != "smile":
@@ -45,7 +46,14 @@ def read(path: Path) -> Composition:
             results = content(document.one(node, "resultingstates")).split()
             table = _certainties(document, place, name, states, results)
         nodes[name] = Node(name, states, parents, table)
-    return located(nodes, nodes, document, places)
+    network = located(nodes, nodes, document, places)
+    by_agrum = any("aGrUM" in app.get("app", "") for app in root.iterfind("extensions/genie"))
+    if dialect is None and by_agrum and any(len(node.parents) > 1 for node in nodes.values()):
+        announce(path, dialect := "agrum", "is by aGrUM, which lists the first parent fastest")
+    if dialect == "agrum":
+        for each in network.tables:  # Nobody else has them yet, and rows stay whole.
+            each._tensor.values[...] = reordered(each._tensor.values, dialect)
+    return network
 
 
 def _certainties(

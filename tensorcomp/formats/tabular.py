@@ -1,0 +1,153 @@
+"""Tables, data and cases from the records of CSV and Parquet files."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensorcomp.errors import TensorcompError, unknown
+from tensorcomp.formats.records import Records, any_filled, relabelled
+from tensorcomp.semifields import Semifield
+from tensorcomp.tables.table import Table
+
+_GROUPING = {".": ",", ",": "."}
+_SPACES = " \u00a0\u202f'’"
+
+
+def whole(records: Records, columns: Sequence[str] | None = None) -> pa.Table:
+    """All rows that aren't empty, in plain columns. By default, every column."""
+    parts = []
+    for part in records:
+        for name in columns or ():
+            if name not in part.column_names:
+                raise records.fault(str(unknown("column", name, part.column_names)))
+        if records.is_text and not (filled := any_filled(part.columns)).to_numpy().all():
+            part = part.filter(filled)
+        parts.append(part.select(list(dict.fromkeys(columns))) if columns else part)
+    return joined(records, parts)
+
+
+def joined(records: Records, parts: Iterable[pa.Table]) -> pa.Table:
+    """Parts of a file as one table. Text is plain again, since it has no order of its own."""
+    frame = pa.concat_tables(parts)
+    plain = pa.schema([(name, pa.string()) for name in frame.column_names])
+    return frame.cast(plain) if records.is_text else frame
+
+
+def table_of(
+    records: Records,
+    frame: pa.Table,
+    variables: Sequence[str],
+    value: str | None,
+    semifield: str | Semifield,
+    name: str | None = None,
+) -> Table:
+    """The table in some rows that `whole` gave."""
+    if value in variables:
+        raise records.fault(f"{value!r} can't be both a variable and the column of values.")
+    for column in [*variables, *filter(None, [value])]:
+        if frame[column].null_count:
+            row = pc.index(frame[column].is_null(), True).as_py()
+            raise records.fault(
+                f"{column!r} is empty in {_row(frame, row)}. Fill the cell, or remove the row if "
+                "it holds totals, units or notes."
+            )
+    if value is not None and pa.types.is_string(frame[value].type):
+        numbers = _numbers(records, frame, value)
+        _refuse_totals(records, frame, variables, numbers)
+        frame = frame.set_column(frame.column_names.index(value), value, numbers)
+    try:
+        return Table.from_frame(frame, variables, value, semifield=semifield, name=name)
+    except TensorcompError as error:
+        raise records.fault(str(error)) from None
+
+
+def _row(frame: pa.Table, row: int) -> str:
+    cells = ", ".join(
+        "" if c is None else str(c) for c in frame.slice(row, 1).to_pylist()[0].values()
+    )
+    return f"row {row + 1:,} of the data ({cells!r:.120})"
+
+
+def _numbers(records: Records, frame: pa.Table, name: str) -> Any:
+    """A column of text as numbers, with the one decimal mark under which all of it makes sense."""
+    texts, told = frame[name], records.options.decimal
+    if not pc.all(pc.match_substring_regex(texts, r"^-?\d{1,18}$"), min_count=0).as_py():
+        truths = pc.index_in(pc.utf8_lower(texts), pa.array(["false", "true"]))
+        if not truths.null_count:
+            return truths
+        fits = {mark: pc.match_substring_regex(texts, _numeral(mark)) for mark in told or ".,"}
+        marks = [mark for mark in fits if pc.all(fits[mark]).as_py()]
+        if not marks:
+            row = max(pc.index(fit, False).as_py() for fit in fits.values())
+            raise records.fault(
+                f"{name!r} holds {texts[row].as_py()!r:.60} in {_row(frame, row)}, which is not "
+                "a number like the others."
+            )
+        doubt = pc.match_substring_regex(texts, "[.,]" if records.semicolons else ",")
+        if len(marks) > 1 and (row := pc.index(doubt, True).as_py()) >= 0:
+            raise records.fault(
+                f"{name!r} holds {texts[row].as_py()} in {_row(frame, row)}, whose mark could "
+                "set off decimals or thousands. Give the file's decimal mark."
+            )
+        texts = pc.replace_substring_regex(texts, rf"^\+|[{_GROUPING[marks[0]]}{_SPACES}]", "")
+        texts = pc.replace_substring(texts, ",", ".")
+    try:
+        return texts.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return texts.cast(pa.float64())
+
+
+def _numeral(mark: str) -> str:
+    digits = rf"(\d+|[1-9]\d{{0,2}}([{_GROUPING[mark]}{_SPACES}]\d{{3}})+)"
+    return rf"(?i)^[+-]?(({digits}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
+
+
+def _refuse_totals(
+    records: Records, frame: pa.Table, variables: Sequence[str], numbers: Any
+) -> None:
+    values, last = numbers.to_numpy(), len(frame) - 1
+    labels = [str(frame[variable][last]) for variable in variables] if last > 1 else []
+    if any(re.match(r"(?i)(grand )?totals?\b|sum\b", label) for label in labels):
+        with np.errstate(all="ignore"):
+            if np.isclose(values[:-1].sum(dtype=float), values[-1], 1e-4, 0):
+                raise records.fault(f"{_row(frame, last)} holds the total. Remove it.")
+
+
+def cases(records: Records, states: Mapping[str, Sequence[Hashable]]) -> Iterator[pa.Table]:
+    """The rows of a file of cases. One of bare separators is a case with nothing observed."""
+    warned = not records.is_text
+    for part in records:
+        for k, name in enumerate(part.column_names):
+            if records.is_text and name in states:
+                part = part.set_column(k, name, _restored(part[name], states[name]))
+        if not warned and not any_filled(part.columns).to_numpy().all():
+            warned = True
+            warnings.warn(
+                f"{records.name} has empty rows. Each is a case with nothing observed.",
+                stacklevel=2,
+            )
+        yield part
+
+
+def _restored(column: Any, states: Sequence[Hashable]) -> Any:
+    """A column without what programs do to labels: 1 saved as 1.0, and true as TRUE or True."""
+    known = {state for state in states if isinstance(state, str)}
+    truths = {state.lower(): state for state in known if state.lower() in ("true", "false")}
+    if len(truths) < sum(state.lower() in truths for state in known):
+        truths = {}
+
+    def restore(label: str) -> str:
+        if label in known:
+            return label
+        if re.fullmatch(r"-?\d+\.0", label) and label[:-2] in known:
+            return label[:-2]
+        return truths.get(label.lower(), label)
+
+    return relabelled(column, lambda labels: pa.array(map(restore, labels.to_pylist()), "string"))

@@ -1,0 +1,137 @@
+import csv
+import gzip
+import io
+import itertools
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tensorcomp import FormatError, formats
+from tensorcomp.formats import export, records
+from tensorcomp.formats.columns import Labels
+
+CLEAN = "shop,item,units\nCafé,NA,1.5\nCafé,01,2000.25\nNone,True,3\n#1,1,4\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+ENTRIES = {("Café", "NA"): 1.5, ("Café", "01"): 2000.25, ("None", "True"): 3, ("#1", "1"): 4}
+
+
+@pytest.fixture
+def entries(tmp_path):
+    def entries(content, **options):
+        path = tmp_path / "sales [1]*.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        frame = formats.read_table(path, ["shop", "item"], "units", **options).to_frame()
+        return {(shop, item): units for shop, item, units in frame.values.tolist()}
+
+    return entries
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", "\r\n", 2),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("2000.25", '"2,000.25"'),
+        CLEAN.replace("shop,item", "Shop,ITEM").rstrip(),
+        CLEAN.replace("\nNone", "\n\n,,\n  \nNone") + ",,\n",
+        "Sales in May\nby: me, you\n\n" + CLEAN,
+        unicodedata.normalize("NFD", CLEAN),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        gzip.compress(CLEAN.encode()),
+        SEMICOLONS,
+        "sep=;\nSales;;\n;;\n" + SEMICOLONS.replace("2000", "2.000"),
+        SEMICOLONS.replace("2000", "2\u00a0000"),
+        pd.read_csv(io.StringIO(CLEAN), dtype=str, keep_default_na=False).to_csv(),
+    ],
+    ids=itertools.count(),
+)
+def test_files_as_spreadsheets_save_them(entries, content):
+    assert entries(content) == ENTRIES
+
+
+def test_other_encodings(entries):
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert entries(SEMICOLONS.encode("cp1252")) == ENTRIES
+    assert entries(CLEAN.encode("mac_roman"), encoding="mac_roman") == ENTRIES
+
+
+LONG = CLEAN + "a,b,1\n" * (records.BATCH_ROWS + 5)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "is empty"),
+        (CLEAN.replace("item", "items"), "column 'item'"),
+        (CLEAN.replace("units", "units,shop"), "two columns are named 'shop'"),
+        (CLEAN.replace("1.5", "1,5"), "row 1 below the header"),
+        (CLEAN.replace(",3", ""), "row 3 below the header"),
+        (CLEAN.replace("1.5", "n/a"), "'n/a' in row 1"),
+        (CLEAN.replace("1.5", '"1,5"'), "not a number like the others"),
+        (CLEAN.replace("1.5", "-1"), "sum-product"),
+        (CLEAN + "Total,,2008.75\n", "'item' is empty in row 5"),
+        (CLEAN + "Total,all,2008.75\n", "holds the total"),
+        ('shop,item,units\na,b,"1,234"\n', "decimals or thousands"),
+        ("shop;item;units\na;b;1.234\n", "decimals or thousands"),
+        (CLEAN.replace("None", '"None'), "quote"),
+        (LONG + '"a,b,1\nc,d,2\n', "quote"),
+        (LONG + "a,b,1,2\n", f"line {records.BATCH_ROWS + 11}"),
+        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (b"PAR1 and no more", "Parquet"),
+        (b"PK\x03\x04", "workbook"),
+    ],
+    ids=itertools.count(),
+)
+def test_a_fault_names_the_cause(entries, content, cause):
+    with pytest.raises(FormatError, match=rf"sales .*{re.escape(cause)}"):
+        entries(content)
+
+
+def test_the_decimal_mark_settles_doubt(entries):
+    text = "shop;item;units\na;b;1.234\n"
+    assert entries(text, decimal=",") == {("a", "b"): 1234}
+    assert entries(text, decimal=".") == {("a", "b"): 1.234}
+
+
+def test_large_counts_stay_exact_and_long_files_whole(entries):
+    assert entries(f"shop,item,units\na,b,{2**53 + 1}\n") == {("a", "b"): 2**53 + 1}
+    assert entries(LONG)["a", "b"] == records.BATCH_ROWS + 5
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    frame = pd.DataFrame({"year": [2001, 1999], "n": [1.5, 2]}, index=["x", "y"])
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert formats.read_table(tmp_path / "t.parquet", "year", "n")[1999] == 2
+    assert formats.read_cases(tmp_path / "t.parquet").column_names == ["year", "n"]
+
+
+def test_cases_that_went_through_pandas_match_their_states(tmp_path):
+    pd.DataFrame({"n": [1, None], "t": [True, False], "s": ["NA", None]}).to_csv(tmp_path / "c.csv")
+    found = formats.read_cases(tmp_path / "c.csv", {"n": ["0", "1"], "t": ["true", "false"]})
+    assert found.to_pydict() == {"n": ["1", None], "t": ["true", "false"], "s": ["NA", None]}
+
+
+def test_a_row_of_separators_is_a_case(tmp_path):
+    (tmp_path / "c.csv").write_text("a,b\n,\n\nx,\n")
+    with pytest.warns(UserWarning, match="nothing observed"):
+        found = formats.read_cases(tmp_path / "c.csv", {"a": ["x"]})
+    assert found["a"].to_pylist() == [None, "x"]
+
+
+def test_written_labels_stay_text_and_come_back(tmp_path):
+    labels = ["=1+1", "+x", "-1+1", "@a", "'=b", "-5", "'s", 'a,"b"\nc']
+    with open(tmp_path / "c.csv", "wb") as file:
+        batch = {"=name": Labels(labels, np.arange(8)), "p": np.full(8, -0.1)}
+        export.write_csv([batch, batch], file)
+    with open(tmp_path / "c.csv", newline="") as file:
+        cells = [row[0] for row in csv.reader(file)]
+    assert cells[:9] == ["'=name", "'=1+1", "'+x", "'-1+1", "'@a", "''=b", *labels[5:]]
+    found = formats.read_cases(tmp_path / "c.csv").to_pydict()
+    assert found == {"=name": labels * 2, "p": ["-0.1"] * 16}
