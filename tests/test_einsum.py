@@ -197,6 +197,15 @@ def test_as_a_backend_of_opt_einsum(name, stored):
     assert (dense(flipped) == dense(tc.einsum("ab,cb->ca", *arrays[:2], semifield=name))).all()
 
 
+def test_a_plan_names_its_kernels():
+    thin, full = scipy.sparse.eye_array(5000), np.ones((5000, 50))
+    plan = tc.einsum_plan(
+        "ij,jk,kl,lm->im", thin, thin, full, full[:50], optimize=[(0, 1), (0, 2), (0, 1)]
+    )
+    assert [step.kernel for step in plan.steps] == ["sparse", "gather", "blas"]
+    assert "a0(i, j), a1(j, k)" in str(plan) and plan.peak_bytes >= full.nbytes
+
+
 M = np.ones((2, 3))
 HUGE = np.ones(10**6)
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from tensorcomp.einsum.operands import read_operands, write_result
 from tensorcomp.einsum.subscripts import split_arguments
+from tensorcomp.execution.plan import Plan
+from tensorcomp.execution.runner import Runner
 from tensorcomp.execution.scaling import Scaled
 from tensorcomp.execution.slices import Job
 from tensorcomp.kernels.contraction import contract, sum_out
@@ -69,6 +71,33 @@ def einsum(
     if trusted and not _shows_finite(result, tensors):
         read_operands(subscripts, arrays, chosen)
     return write_result(result.ordered(equation.output), tensors, chosen)
+
+
+def einsum_plan(
+    subscripts: Any,
+    /,
+    *operands: Any,
+    semifield: str | Semifield = "real",
+    optimize: Any = "auto",
+    memory_limit: float | None = None,
+    max_operations: float = MAX_OPERATIONS,
+) -> Plan:
+    """How `einsum` would run with these arguments. Print it, or pass its `path` as `optimize`.
+
+    >>> a, b, c = np.ones((100, 2)), np.ones((2, 100)), np.ones(100)
+    >>> plan = einsum_plan("ij,jk,k->i", a, b, c)
+    >>> plan.operations, plan.path
+    (400, [(1, 2), (0, 1)])
+    """
+    chosen = semifield_named(semifield)
+    equation, tensors = read_operands(*split_arguments((subscripts, *operands)), chosen)
+    limits = Limits(optimize, memory_limit, max_operations)
+    runner = Runner(planned(tensors, equation.output, chosen, limits), tensors, chosen)
+    heading = (
+        subscripts if isinstance(subscripts, str) else f"An einsum of {len(tensors):,} operands"
+    )
+    names = [f"a{k}" for k in range(len(tensors))]
+    return Plan(runner, list(map(str, equation.labels)), names, heading)
 
 
 def _shows_finite(result: Tensor, operands: Sequence[Tensor]) -> bool:

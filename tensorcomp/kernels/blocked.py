@@ -117,7 +117,7 @@ def _multiply(
 def _typed_ring(semifield: Semifield, dtype: np.dtype[Any]) -> Ring:
     """A ring whose numbers are NumPy's scalars, since vectors take their type from them."""
     operations = ring(semifield, dtype)
-    return operations._make(np.array(operations, dtype))
+    return type(operations)(*np.array(operations, dtype))
 
 
 def multiply(left: Matrices, right: Matrices, semifield: Semifield) -> Array:

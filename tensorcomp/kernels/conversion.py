@@ -30,7 +30,7 @@ def estimated_entries(a: Dense, semifield: Semifield) -> float:
     """About how many cells are not zero."""
     values = a.values
     if values.size <= 2**13:
-        return np.count_nonzero(values != semifield.zero)
+        return int(np.count_nonzero(values != semifield.zero))
     sample = values.flat[(_SAMPLE * values.size).astype(np.intp)]
     found = np.count_nonzero(sample != semifield.zero)
     if found < 8:  # Too few to tell, and a sparse kernel will read every cell anyway.

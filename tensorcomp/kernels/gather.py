@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tensorcomp.kernels import codes, conversion
-from tensorcomp.kernels.jit import Kernel, Ring, add, arithmetic_kernel, at, multiply, ring
+from tensorcomp.kernels.jit import Kernel, Ring, add, arithmetic_kernel, at, int64, multiply, ring
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import MAX_AXES, Dense, Indices, Sparse, Tensor
 from tensorcomp.kernels.threads import in_parallel, shares
@@ -47,7 +47,7 @@ def _add_rows(
             out[rows[e]] = add(ring, out[rows[e]], multiply(ring, values[e], matrix[keys[e]]))
         return
     for e in range(start, stop):
-        target, source = at(out, np.int64(rows[e]) * width), at(matrix, np.int64(keys[e]) * width)
+        target, source = at(out, int64(rows[e]) * width), at(matrix, int64(keys[e]) * width)
         value = values[e]
         for column in range(width):
             target[column] = add(ring, target[column], multiply(ring, value, source[column]))

@@ -21,6 +21,7 @@ from tensorcomp.kernels.jit import (
     at,
     count_below,
     inline,
+    int64,
     lowest_bit,
     multiply,
     prefetch,
@@ -32,7 +33,7 @@ from tensorcomp.semifields import Array, Semifield
 
 _FEW = 128
 _BLOCK = 1024
-_ONE, _LAST = np.int64(1), np.iinfo(np.int64).max
+_ONE, _LAST = int64(1), np.iinfo(np.int64).max
 
 
 @inline
@@ -54,7 +55,7 @@ def add_scaled(
 ) -> None:
     """Add `value` times the entries from `bucket[0]` up to `bucket[1]` into a dense row."""
     # LLVM would unroll a counted loop, and most rows are so short that it only adds branches.
-    f = np.int64(bucket[0])
+    f = int64(bucket[0])
     while f < bucket[1]:
         dense[columns[f]] = add(ring, dense[columns[f]], multiply(ring, value, factors[f]))
         f += 1
@@ -70,7 +71,7 @@ def _products_before(starts: Array, keys: Array, right_starts: Array, out: Array
         for e in range(block, min(block + _BLOCK, count)):
             prefetch(right_starts, keys[min(e + 32, count - 1)])
             running[e - block] = total
-            total += np.int64(right_starts[keys[e] + 1] - right_starts[keys[e]])
+            total += int64(right_starts[keys[e] + 1] - right_starts[keys[e]])
         running[min(_BLOCK, count - block)] = total
         while row < rows and starts[row] <= block + _BLOCK:
             out[row] = running[starts[row] - block]
@@ -141,10 +142,10 @@ def _rows(
         for e in range(starts[row], starts[row + 1]):
             look_ahead(keys, e, last, right_starts, columns, factors)
             bucket, value = at(right_starts, keys[e]), values[e]
-            f = np.int64(bucket[0])
+            f = int64(bucket[0])
             if few:
                 while f < bucket[1]:
-                    these[count] = np.int64(columns[f]) * _FEW + count
+                    these[count] = int64(columns[f]) * _FEW + count
                     terms[count] = multiply(ring, value, factors[f])
                     count, f = count + (terms[count] != ring.zero), f + 1
             elif work < width:
@@ -292,7 +293,8 @@ class Product:
 
 
 def _close_gap(arrays: tuple[Array, ...], start: int, stop: int, place: int) -> None:
-    def move(array: Array) -> None:
-        array[place : place + stop - start] = array[start:stop]
+    def move(part: range) -> None:
+        for array in arrays[part.start : part.stop]:
+            array[place : place + stop - start] = array[start:stop]
 
-    in_parallel(lambda part: [move(arrays[k]) for k in part], shares(len(arrays), stop - start))
+    in_parallel(move, shares(len(arrays), stop - start))

@@ -28,6 +28,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 INTERPRETED_BUDGET = 300_000
 """Loop iterations that a process runs as Python, about a tenth of a second, before it compiles."""
 
+int64: Any = np.int64
+"""Widens an integer inside a kernel, where it then counts as any other."""
+
 
 class Ring(NamedTuple):
     """A semifield as kernels see it. Its class carries the operations."""

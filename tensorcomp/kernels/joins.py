@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorcomp.kernels import codes, conversion, gustavson, masked
 from tensorcomp.kernels.gustavson import add_scaled, look_ahead
-from tensorcomp.kernels.jit import Kernel, Ring, at, ring
+from tensorcomp.kernels.jit import Kernel, Ring, at, int64, ring
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import MAX_AXES, Dense, Indices, Sparse, Tensor
 from tensorcomp.semifields import Array, Semifield
@@ -23,7 +23,7 @@ from tensorcomp.semifields import Array, Semifield
 def _join_size(keys: Array, starts: Array, step: int) -> int:
     size = 0
     for e in range(0, len(keys), step):
-        size += np.int64(starts[keys[e] + 1] - starts[keys[e]])
+        size += int64(starts[keys[e] + 1] - starts[keys[e]])
     return size * step
 
 
@@ -36,7 +36,7 @@ def _stream(
     starts, columns, factors = at(right[0], 0), at(right[1], 0), at(right[2], 0)
     for e in range(start, stop):
         look_ahead(keys, e, stop - 1, starts, columns, factors)
-        dense = at(out, np.int64(rows[e]) * width)
+        dense = at(out, int64(rows[e]) * width)
         add_scaled(ring, values[e], at(starts, keys[e]), columns, factors, dense)
 
 

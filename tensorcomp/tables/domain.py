@@ -55,7 +55,8 @@ class Domain:
         """The states as Python objects."""
         if isinstance(self.source, np.ndarray):
             return tuple(_listed(self.source))
-        return tuple(self.source) if self.labelled or self.size <= _LISTED else self.source
+        vast = isinstance(self.source, range) and self.size > _LISTED
+        return range(self.size) if vast else tuple(self.source)
 
     def labels_at(self, positions: Array) -> list[Hashable]:
         """A few of the states, without listing all."""
@@ -91,6 +92,7 @@ class Domain:
                     "another. Give both tables `states=` so that they align by label."
                 )
             return self, None
+        labels: Any
         if isinstance(self.source, Texts) and isinstance(other.source, Texts):
             labels, positions = self.source.union(other.source)
         elif arrays := _comparable_arrays(self.source, other.source):
@@ -102,7 +104,11 @@ class Domain:
             positions = np.array([known.get(label, -1) for label in other.labels], np.intp)
             new = np.flatnonzero(positions < 0)
             positions[new] = np.arange(self.size, self.size + len(new))
-            labels = (*self.labels, *(other.labels[k] for k in new)) if len(new) else self.source
+            labels = (
+                (*self.labels, *(other.labels[k] for k in new.tolist()))
+                if len(new)
+                else self.source
+            )
         if self.labelled != other.labelled and len(labels) == self.size + other.size:
             raise TensorcompError(
                 f"{variable!r} has labelled states in one table and unlabelled ones in another. "

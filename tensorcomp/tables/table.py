@@ -102,7 +102,7 @@ class Table:
         """A table from an `xarray.DataArray`: dimensions are variables and coordinates states."""
         if not isinstance(array, import_extra("xarray", "xarray").DataArray):
             raise TensorcompError(f"Expected an xarray.DataArray, not {type(array).__name__}.")
-        states = {
+        states: dict[str, Any] = {
             d: columns.index_domain(array.indexes[d], d) for d in array.dims if d in array.indexes
         }
         name = array.name if name is None and isinstance(array.name, str) else name

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcomp.kernels.hashing import expected_distinct
-from tensorcomp.kernels.jit import Kernel, at, inline, peek, prefetch
+from tensorcomp.kernels.jit import Kernel, at, inline, int64, peek, prefetch
 from tensorcomp.semifields import Array
 
 _PADDING = 16
@@ -59,7 +59,7 @@ def _locate(strings: Any, row: int) -> tuple[int, int]:
     entry = entries + width * row
     if width == 8:
         return buffers[0] + peek(entry, np.int64), peek(entry + 8, np.int64) - peek(entry, np.int64)
-    head = np.int64(peek(entry, np.int32))
+    head = int64(peek(entry, np.int32))
     if width == 4:
         return buffers[0] + head, peek(entry + 4, np.int32) - head
     if head <= 12:
@@ -85,7 +85,7 @@ def _words(address: int, length: int, can_overrun: bool) -> tuple[int, int]:
         )
     else:
         for offset in range(length):
-            low |= np.int64(peek(address + offset, np.uint8)) << 8 * offset
+            low |= int64(peek(address + offset, np.uint8)) << 8 * offset
     return low, high | length << 56
 
 
@@ -192,7 +192,7 @@ class TextNumbering:
 
 @Kernel
 def _copy(spans: Array, offsets: Array, characters: Array) -> None:
-    base, characters = np.int64(characters.ctypes.data), at(characters, 0)
+    base, characters = int64(characters.ctypes.data), at(characters, 0)
     offsets[0] = place = 0
     for k in range(len(spans)):
         prefetch(characters, spans[min(k + 24, len(spans) - 1), 0] - base)
