@@ -5,7 +5,7 @@ from tensorcomp.algebra.symbolic import formula
 from tensorcomp.einsum.backend import einsum_backend
 from tensorcomp.einsum.backend import tensordot as tensordot  # opt_einsum looks for these two.
 from tensorcomp.einsum.backend import transpose as transpose
-from tensorcomp.einsum.evaluation import einsum
+from tensorcomp.einsum.evaluation import einsum, einsum_plan
 from tensorcomp.errors import (
     FormatError,
     ImpossibleEvidenceError,
@@ -14,6 +14,8 @@ from tensorcomp.errors import (
     UndefinedCompositionError,
 )
 from tensorcomp.expressions.parser import parse
+from tensorcomp.model import Model, load, load_evidence
+from tensorcomp.queries.variables import Likelihood
 from tensorcomp.semifields import Semifield
 from tensorcomp.tables.table import Table
 
@@ -22,6 +24,8 @@ __version__ = "0.1.0"
 __all__ = [
     "FormatError",
     "ImpossibleEvidenceError",
+    "Likelihood",
+    "Model",
     "Semifield",
     "Table",
     "TensorcompError",
@@ -29,8 +33,11 @@ __all__ = [
     "UndefinedCompositionError",
     "einsum",
     "einsum_backend",
+    "einsum_plan",
     "equivalent",
     "formula",
+    "load",
+    "load_evidence",
     "parse",
     "redundant_terms",
     "simplify",

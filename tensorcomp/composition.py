@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tensorcomp.errors import TensorcompError
+from tensorcomp.errors import TensorcompError, TooLargeError
 from tensorcomp.expressions.expression import Expression, term_text
 from tensorcomp.semifields import Semifield
 from tensorcomp.tables.table import Table
+
+MAX_TERMS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,61 @@ class Composition:
     @property
     def semifield(self) -> Semifield:
         return self.tables[0]._semifield
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Pending:
+    """A composition that is not written out yet, so that folding many tables takes linear time."""
+
+    left: Table | Composition | Pending
+    right: Table | Composition | Pending
+    semifield: Semifield
+    size: int
+
+    @staticmethod
+    def of(left: Table | Composition | Pending, right: Table | Composition | Pending) -> Pending:
+        (semifield, size), (other, more) = _measure(left), _measure(right)
+        if semifield is not other:
+            raise TensorcompError(
+                f"The left of this ▷ is in {semifield} and the right is in {other}."
+            )
+        if size + more > MAX_TERMS:
+            raise TooLargeError(f"A model may have {MAX_TERMS:,} tables at most.")
+        return Pending(left, right, semifield, size + more)
+
+    def flattened(self) -> Composition:
+        terms: list[tuple[str, ...]] = []
+        ends: list[int] = []
+        tables: list[Table] = []
+        blocks: list[int] = []
+        starts: list[int] = []  # Of the right sides that are being written.
+        waiting: list[Table | Composition | Pending | bool] = [self]
+        while waiting:
+            item = waiting.pop()
+            if isinstance(item, Pending):
+                waiting += (False, item.right, True, item.left)
+            elif isinstance(item, Table):
+                terms.append(item.variables)
+                ends.append(len(terms))
+                tables.append(item)
+                blocks.append(1)
+            elif isinstance(item, Composition):
+                ends += [len(terms) + end for end in item.expression.ends]
+                terms += item.expression.terms
+                tables += item.tables
+                blocks += item.blocks
+            elif item:
+                starts.append(len(terms))
+            else:
+                ends[starts.pop()] = len(terms)
+        ends[0] = len(terms)
+        return Composition(Expression(tuple(terms), tuple(ends)), tuple(tables), tuple(blocks))
+
+
+def _measure(side: Table | Composition | Pending) -> tuple[Semifield, int]:
+    if isinstance(side, Table):
+        return side._semifield, 1
+    return side.semifield, side.size if isinstance(side, Pending) else len(side.tables)
 
 
 def checked_tables(tables: Iterable[Table]) -> tuple[Table, ...]:

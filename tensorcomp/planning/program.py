@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tensorcomp.kernels.tensor import Indices
@@ -43,6 +43,8 @@ class Program:
     total: int
     """The value that is the sum of everything, or -1 if it is not computed."""
     outputs: tuple[int, ...]
+    order: Mapping[int, int] = field(default_factory=dict)
+    """The rank of each index among the axes of intermediates, the slowest first."""
 
     @property
     def unit(self) -> int:
@@ -104,7 +106,8 @@ def build_program(
     # Every intermediate has its axes in one order, so that operands share long contiguous runs.
     summed += network.output
     summed.sort(key=lambda index: sizes[index] >= _LONG_AXIS)
-    rank = dict(zip(summed, range(len(summed)))).__getitem__
+    order = dict(zip(summed, range(len(summed))))
+    rank = order.__getitem__
     hosts = _hosts(network, nodes, weighted, sizes) if weighted else {}
     vector = {index: tables + k for k, index in enumerate(weighted)}
     scopes = [*network.scopes, *[(index,) for index in weighted], ()]
@@ -139,9 +142,8 @@ def build_program(
         outputs = _backward(scopes, steps, sets, sizes, network.densities)
     if total and network.output:
         root = emit(root, unit, ())
-    return Program(
-        sizes, scopes, network.densities, weighted, steps, forward, root if total else -1, outputs
-    )
+    root = root if total else -1
+    return Program(sizes, scopes, network.densities, weighted, steps, forward, root, outputs, order)
 
 
 def _hosts(

@@ -1,0 +1,249 @@
+"""Best assignments and samples: a backward pass that chooses one term of every sum.
+
+Going down from the total, the states of a step's result are already chosen. Among the products
+summed into that cell, one is the greatest, or is drawn in proportion to its weight, and it gives
+the states of the indices that the step sums.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorcomp.execution.tape import Tape, Workspace
+from tensorcomp.kernels.jit import Kernel, at, inline
+from tensorcomp.kernels.loops import packed_scopes
+from tensorcomp.semifields import TIMES, Array
+
+# A choice is a row of: the three values, the start and lanes of each operand, where its listed
+# products start and stop (both 0 if it is dense), and the most products in one cell.
+_A_START, _A_LANES, _B_START, _B_LANES, _LISTED, _LISTED_END, _TERMS = range(3, 10)
+_CACHED_WEIGHTS = 2**21
+
+
+@inline
+def _axes(choice: Array, starts: Array, indices: Array, sizes: Array, axes: Array) -> int:
+    """Fill `axes` with (three strides, index). The stride in the result is 0 for a summed index."""
+    count = 0
+    for side in range(3):
+        stride = 1
+        for p in range(starts[choice[side] + 1] - 1, starts[choice[side]] - 1, -1):
+            axis = 0
+            while axis < count and axes[axis, 3] != indices[p]:
+                axis += 1
+            if axis == count:
+                axes[axis, 0] = axes[axis, 1] = axes[axis, 2] = 0
+                axes[axis, 3] = indices[p]
+                count += 1
+            axes[axis, side] = stride
+            stride *= sizes[indices[p]]
+    return count
+
+
+@inline
+def _dense_terms(axes: Array, count: int, sizes: Array, terms: Array) -> None:
+    """List the terms of a dense cell as listed ones are: offsets in A and B, and the key in A."""
+    terms[0, 0] = terms[0, 1] = terms[0, 2] = 0
+    filled = 1
+    for axis in range(count):
+        if not axes[axis, 2]:
+            for k in range(filled, filled * sizes[axes[axis, 3]]):
+                terms[k, 0] = terms[k, 2] = terms[k - filled, 0] + axes[axis, 0]
+                terms[k, 1] = terms[k - filled, 1] + axes[axis, 1]
+            filled *= sizes[axes[axis, 3]]
+
+
+@inline
+def _offset(axes: Array, count: int, side: int, states: Array, row: int) -> int:
+    """The key, in one of the three values, of a row's states on the result's indices."""
+    key = 0
+    for axis in range(count):
+        if axes[axis, 2]:
+            key += states[axes[axis, 3], row] * axes[axis, side]
+    return key
+
+
+@inline
+def _first_from(listed: Array, low: int, high: int, key: int) -> int:
+    """The first listed product whose cell is `key` or a later one."""
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if listed[middle, 3] < key else (low, middle)
+    return low
+
+
+@inline
+def _cell(
+    choice: Array, axes: Array, count: int, listed: Array, states: Array, row: int
+) -> tuple[int, int, int, int]:
+    """Where a row's terms start and stop, and where their offsets in A and B count from."""
+    if not choice[_LISTED_END]:
+        a, b = _offset(axes, count, 0, states, row), _offset(axes, count, 1, states, row)
+        return 0, choice[_TERMS], a, b
+    key = _offset(axes, count, 2, states, row)
+    low = _first_from(listed, choice[_LISTED], choice[_LISTED_END], key)
+    return (
+        low,
+        _first_from(listed, low, min(low + choice[_TERMS], choice[_LISTED_END]), key + 1),
+        0,
+        0,
+    )
+
+
+@inline
+def _assign(axes: Array, count: int, sizes: Array, key: int, states: Array, row: int) -> None:
+    for axis in range(count):
+        if not axes[axis, 2]:
+            states[axes[axis, 3], row] = key // axes[axis, 0] % sizes[axes[axis, 3]]
+
+
+@Kernel
+def _best(
+    choices: Array,
+    starts: Array,
+    indices: Array,
+    sizes: Array,
+    listed: Array,
+    dense: Array,
+    memory: Array,
+    states: Array,
+    first: int,
+    last: int,
+) -> None:
+    """Choose the greatest terms of a max-sum run, for the rows that its lanes hold."""
+    axes = np.empty((2 * len(sizes) + 1, 4), np.int64)
+    for number in range(len(choices)):
+        choice = choices[number]
+        count = _axes(choice, starts, indices, sizes, axes)
+        terms = listed if choice[_LISTED_END] else dense
+        if not choice[_LISTED_END]:
+            _dense_terms(axes, count, sizes, dense)
+        a_lanes, b_lanes = choice[_A_LANES], choice[_B_LANES]
+        for row in range(first, last):
+            low, high, a0, b0 = _cell(choice, axes, count, listed, states, row)
+            a = at(memory, choice[_A_START] + a0 * a_lanes + min(row - first, a_lanes - 1))
+            b = at(memory, choice[_B_START] + b0 * b_lanes + min(row - first, b_lanes - 1))
+            greatest, key = -math.inf, 0
+            for k in range(low, high):
+                score = a[terms[k, 0] * a_lanes] + b[terms[k, 1] * b_lanes]
+                if score > greatest:
+                    greatest, key = score, terms[k, 2]
+            _assign(axes, count, sizes, key, states, row)
+
+
+@Kernel
+def _draw(
+    choices: Array,
+    starts: Array,
+    indices: Array,
+    sizes: Array,
+    listed: Array,
+    dense: Array,
+    memory: Array,
+    states: Array,
+    linear: bool,
+    generator: Any,
+) -> None:
+    """Draw the terms of a sum-product or log run, for every row of `states`.
+
+    Rows that reach the same cell share its cumulative weights, through a direct-mapped cache.
+    """
+    rows = states.shape[1]
+    axes = np.empty((2 * len(sizes) + 1, 4), np.int64)
+    keys = np.empty(rows, np.int64)
+    slots = np.empty((2 * rows, 3), np.int64)  # The cell that each holds, and its terms.
+    weights = np.empty(max(_CACHED_WEIGHTS, len(dense)))
+    for number in range(len(choices)):
+        choice = choices[number]
+        count = _axes(choice, starts, indices, sizes, axes)
+        terms, most = listed if choice[_LISTED_END] else dense, max(choice[_TERMS], 1)
+        if not choice[_LISTED_END]:
+            _dense_terms(axes, count, sizes, dense)
+        cells, summed, lone = 1, 0, 0
+        for row in range(rows):
+            keys[row] = 0
+        for axis in range(count):
+            if axes[axis, 2]:
+                cells *= sizes[axes[axis, 3]]
+                column, stride = at(states[axes[axis, 3]], 0), axes[axis, 2]
+                for row in range(rows):
+                    keys[row] += column[row] * stride
+            else:
+                summed, lone = summed + 1, axes[axis, 3]
+        room = min(cells, len(slots), len(weights) // most)
+        for slot in range(room):
+            slots[slot, 0] = -1
+        for row in range(rows):
+            slot = keys[row] if room == cells else keys[row] % room
+            running = at(weights, slot * most)
+            if slots[slot, 0] != keys[row]:
+                low, high, a0, b0 = _cell(choice, axes, count, listed, states, row)
+                a, b = at(memory, choice[_A_START] + a0), at(memory, choice[_B_START] + b0)
+                slots[slot, 0], slots[slot, 1], slots[slot, 2] = keys[row], low, high - low
+                top, total = -math.inf, 0.0
+                for k in range(low, low if linear else high):
+                    top = max(top, a[terms[k, 0]] + b[terms[k, 1]])
+                for k in range(low, high):
+                    x, y = a[terms[k, 0]], b[terms[k, 1]]
+                    total += x * y if linear else math.exp(x + y - top)
+                    running[k - low] = total
+            # The first term whose running sum passes the target, which is never one of weight 0.
+            chosen, left = 0, slots[slot, 2]
+            target = generator.random() * running[left - 1] * (1 - 2.0**-52)
+            while left > 1:
+                half = left // 2
+                chosen += half * (running[chosen + half - 1] <= target)
+                left -= half
+            if summed == 1 and not choice[_LISTED_END]:
+                states[lone, row] = chosen
+            else:
+                _assign(axes, count, sizes, terms[slots[slot, 1] + chosen, 2], states, row)
+
+
+class Decoder:
+    """Reads assignments out of the memory of a tape that retains its values."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.tape = tape
+        program, assembly = tape.program, tape.assembly
+        *self._layout, self.indices = packed_scopes(assembly.scopes, program.sizes)
+        values, scopes, recording = assembly.values.tolist(), assembly.scopes, assembly.recording
+        choices, lists, end = [], [np.zeros((1, 4), np.int64)], 1
+        for result, (left, right, _) in enumerate(program.steps, program.unit + 1):
+            # A step's left operand has every index that it sums.
+            if summed := [index for index in scopes[left] if index not in scopes[result]]:
+                span = (0, 0, math.prod([program.sizes[index] for index in summed]))
+                if result in recording.products:
+                    a, b, c = recording.products[result]
+                    cells = recording.keys[result][c] if result in recording.keys else c
+                    keys = recording.keys[left][a] if left in recording.keys else a
+                    order = np.argsort(cells, kind="stable")
+                    lists.append(np.array([a, b, keys, cells], np.int64).T[order])
+                    most = np.unique_counts(c).counts.max(initial=0)
+                    span, end = (end, end + len(c), most), end + len(c)
+                choices.append(
+                    (left, right, result, *values[left][::2], *values[right][::2], *span)
+                )
+        self._choices = np.array(choices[::-1], np.int64).reshape(-1, _TERMS + 1)
+        self._listed = np.concatenate(lists)
+        self._terms = int(self._choices[:, _TERMS].max(initial=1))
+        self._work = 30 * len(choices) + int(self._choices[:, _TERMS].sum())
+        self.nbytes = assembly.nbytes + 2 * self._listed.nbytes + 600 * len(scopes)
+
+    def best(self, workspace: Workspace, states: Array, rows: range) -> None:
+        """Fill some columns of `states`, whose rows are `indices`, after a max-sum run."""
+        kernel = _best.sized(self._work * len(rows))
+        kernel(*self._arguments(), workspace[0], states, rows.start, rows.stop)
+
+    def draw(self, workspace: Workspace, count: int, generator: np.random.Generator) -> Array:
+        """Samples as columns, whose rows are `indices`, after a run whose total is not zero."""
+        states = np.empty((len(self.indices), count), np.int32)
+        linear = self.tape.semifield.multiply is TIMES
+        kernel = _draw.sized(self._work + 10 * count * len(self._choices))
+        kernel(*self._arguments(), workspace[0], states, linear, generator)
+        return states
+
+    def _arguments(self) -> tuple[Array, ...]:
+        return self._choices, *self._layout, self._listed, np.empty((self._terms, 4), np.int64)

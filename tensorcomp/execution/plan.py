@@ -1,0 +1,230 @@
+"""Plans as people read them."""
+
+from __future__ import annotations
+
+import html
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tensorcomp.execution.answer import Findings
+from tensorcomp.execution.runner import HEAVY_STEP, Runner
+from tensorcomp.expressions.expression import abridged, name_text
+from tensorcomp.kernels import choice
+from tensorcomp.kernels.memory import format_bytes
+from tensorcomp.kernels.tensor import Indices, Tensor
+from tensorcomp.planning.network import cells
+from tensorcomp.planning.schedule import Schedule
+from tensorcomp.planning.search import to_linear
+
+_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class PlanStep:
+    """One contraction of a plan. Under slicing, its figures are those of one slice."""
+
+    number: int
+    einsum: str
+    """The step, in the user's names."""
+    kernel: str
+    operations: float
+    """Estimated multiply-adds."""
+    nnz: float
+    """Estimated non-zeros of the result."""
+    cells: float
+    nbytes: float
+    seconds: float | None = None
+    """Measured over all slices, in a profile."""
+    measured_nnz: int | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """A plan's steps as a table, for a terminal or a notebook."""
+
+    summary: Sequence[str]
+    steps: Sequence[PlanStep]
+
+    def _rows(self) -> tuple[list[list[str]], list[str]]:
+        costliest = sorted(self.steps, key=lambda step: -(step.seconds or step.operations))
+        rows = [["step", "einsum", "kernel", "operations", "non-zeros", "bytes"]]
+        if self.steps[0].seconds is not None:
+            rows[0] += ["measured non-zeros", "time"]
+        for step in sorted(costliest[:_SHOWN], key=lambda step: step.number):
+            figures = [count_text(step.operations), count_text(step.nnz), format_bytes(step.nbytes)]
+            rows.append([str(step.number), abridged(step.einsum, 110), step.kernel, *figures])
+            if step.seconds is not None:
+                rows[-1] += [count_text(step.measured_nnz or 0), f"{1e3 * step.seconds:.3f} ms"]
+        hidden = f"The {_SHOWN} costliest of {len(self.steps):,} steps. `.steps` has them all."
+        return rows, [hidden] * (len(self.steps) > _SHOWN)
+
+    def __repr__(self) -> str:
+        rows, notes = self._rows()
+        widths = [max(map(len, column)) for column in zip(*rows)]
+        lines = [
+            "  ".join(
+                c.ljust(w) if k in (1, 2) else c.rjust(w)
+                for k, (c, w) in enumerate(zip(row, widths))
+            )
+            for row in rows
+        ]
+        return "\n".join([*self.summary, "", *lines, *notes])
+
+    def _repr_html_(self) -> str:
+        def line(row: list[str], tag: str) -> str:
+            style = ' style="text-align: left; font-family: monospace"'
+            items = (
+                f"<{tag}{style * (k == 1)}>{html.escape(c)}</{tag}>" for k, c in enumerate(row)
+            )
+            return f"<tr>{''.join(items)}</tr>"
+
+        (header, *rows), notes = self._rows()
+        table = line(header, "th") + "".join(line(row, "td") for row in rows)
+        above, below = (html.escape("\n".join(text)) for text in (self.summary, notes))
+        return f"<pre>{above}</pre><table>{table}</table><pre>{below}</pre>"
+
+
+class Plan:
+    """How a query will run and what it will take, known before anything large is allocated.
+
+    Args:
+        names: The name of each index.
+        operands: The name of each table.
+        heading: What is being computed.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        names: Sequence[str] | Mapping[int, str],
+        operands: Sequence[str],
+        heading: str,
+    ) -> None:
+        self._runner, self._names = runner, names
+        self._operands, self._heading = operands, heading
+
+    @property
+    def _schedule(self) -> Schedule:
+        return self._runner.schedule
+
+    @property
+    def operations(self) -> int:
+        """Estimated multiply-adds, over all slices."""
+        return round(self._schedule.operations)
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most that intermediates and the result are estimated to take at once."""
+        return round(self._schedule.peak_bytes)
+
+    @property
+    def slices(self) -> int:
+        """How many times the steps run, each on a part of the states, to fit the memory limit."""
+        return self._schedule.slices
+
+    @property
+    def equation(self) -> str:
+        """The contraction as einsum subscripts, with observed variables sliced away."""
+        from opt_einsum import get_symbol
+
+        network = self._schedule.network
+        symbol = {index: get_symbol(k) for k, (index, _) in enumerate(network.extents)}.__getitem__
+        inputs = ",".join("".join(map(symbol, scope)) for scope in network.scopes)
+        return f"{inputs}->{''.join(map(symbol, network.output))}"
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each operand of `equation`."""
+        sizes = self._schedule.program.sizes
+        return [tuple(sizes[index] for index in scope) for scope in self._schedule.network.scopes]
+
+    @property
+    def path(self) -> list[tuple[int, ...]]:
+        """The order of contraction, as opt_einsum and cotengra take it."""
+        return to_linear(self._schedule.path)
+
+    @cached_property
+    def steps(self) -> tuple[PlanStep, ...]:
+        """Every step, in order."""
+        schedule, program = self._schedule, self._schedule.program
+        sizes, scopes, unit = {**program.sizes, **schedule.blocks}, program.scopes, program.unit
+        names = [*self._operands, *["evidence"] * len(program.weighted), ""]
+        names += [f"t{number}" for number in range(1, len(program.steps) + 1)]
+        sizes_of = [cells(map(sizes.__getitem__, scope)) for scope in scopes]
+        counts = [
+            size * density
+            for size, density in zip(
+                sizes_of, [*program.densities, *[1] * (len(program.weighted) + 1)]
+            )
+        ]
+        counts += [step.entries for step in schedule.estimate.steps]
+        steps = []
+        for number, ((left, right, _), cost) in enumerate(
+            zip(program.steps, schedule.estimate.steps), 1
+        ):
+            operands = [value for value in (left, right) if value != unit]
+            extents = choice.Extents.of(scopes[left], scopes[right], scopes[unit + number], sizes)
+            kernel = choice.kernel_for(extents, counts[left], counts[right], self._runner.semifield)
+            inputs = ", ".join(self._term(names[value], scopes[value]) for value in operands)
+            einsum = f"{inputs} → {self._term(names[unit + number], scopes[unit + number])}"
+            figures = cost.operations, cost.entries, sizes_of[unit + number], cost.nbytes
+            steps.append(PlanStep(number, einsum, kernel if len(operands) > 1 else "sum", *figures))
+        return tuple(steps)
+
+    def _term(self, name: str, scope: Indices) -> str:
+        return f"{name}({', '.join(name_text(self._names[index]) for index in scope)})"
+
+    def _summary(self) -> list[str]:
+        schedule, runner = self._schedule, self._runner
+        optimize, steps = schedule.limits.optimize, len(schedule.program.steps)
+        lines = [
+            abridged(self._heading, 600),
+            f"{runner.semifield.name}, {optimize if isinstance(optimize, str) else 'given'} path: "
+            f"{steps:,} steps, {count_text(self.operations)} operations, "
+            f"peak {format_bytes(self.peak_bytes)}",
+        ]
+        if runner.picked:
+            observed = ", ".join(name_text(self._names[index]) for index in runner.picked)
+            lines.append(abridged(f"Tables are cut at the observed states of {observed}."))
+        if schedule.blocks:
+            cuts = (f"{name_text(self._names[i])} by {n}" for i, n in schedule.blocks.items())
+            lines.append(
+                f"In {self.slices:,} slices: {', '.join(cuts)}. Each step is of one slice."
+            )
+        elif runner.repeated and schedule.dense_work < HEAVY_STEP * steps:
+            lines.append(
+                "When repeated, all steps run in one compiled call over non-zero products."
+            )
+        return lines
+
+    def _profile(self, findings: Findings) -> Report:
+        seconds, counts = [0.0] * len(self.steps), [0] * len(self.steps)
+        zero = self._runner.semifield.zero
+
+        def watch(number: int, result: Tensor) -> None:
+            nonlocal start
+            seconds[number] += time.perf_counter() - start
+            counts[number] = max(counts[number], int((result.values != zero).sum()))
+            start = time.perf_counter()
+
+        start = time.perf_counter()
+        self._runner.stepwise(findings, watcher=watch)
+        steps = [
+            replace(s, seconds=t, measured_nnz=n) for s, t, n in zip(self.steps, seconds, counts)
+        ]
+        return Report(
+            [*self._summary(), f"Step by step it took {1e3 * sum(seconds):.3f} ms."], steps
+        )
+
+    def __repr__(self) -> str:
+        return repr(Report(self._summary(), self.steps))
+
+    def _repr_html_(self) -> str:
+        return Report(self._summary(), self.steps)._repr_html_()
+
+
+def count_text(count: float) -> str:
+    """A count in full while that is short."""
+    return f"{count:,.0f}" if count < 1e7 else f"{count:.2e}"

@@ -1,0 +1,118 @@
+"""Running one schedule for many rows of evidence, in vectorised blocks on every core."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcomp.errors import OutOfRangeError
+from tensorcomp.execution.answer import Findings
+from tensorcomp.execution.progress import progress
+from tensorcomp.execution.runner import Runner
+from tensorcomp.execution.tape import Tape, output_places
+from tensorcomp.kernels.contraction import densified
+from tensorcomp.kernels.jit import worth_compiling
+from tensorcomp.kernels.threads import cores, in_parallel, shares
+from tensorcomp.semifields import Array
+
+LANES = 32
+"""Rows in a block: enough to fill the vector units, and few enough for its values to stay cached."""
+
+_ROUND_CELLS = 2**21  # Of output, between which memory is handed back.
+_ROUND_WORK = 2e9  # Products between which progress shows and Ctrl-C is heard.
+
+
+class Round(NamedTuple):
+    """The results of some consecutive rows."""
+
+    rows: range
+    cells: Array
+    """For each row the total and then every output, all to be scaled alike."""
+    exponents: Array | int
+    """That scale, as a power of two."""
+    failed: Array
+    """Positions of the rows that left the range of floating point. Their cells mean nothing."""
+
+
+class RowRunner:
+    """A runner for batches. Evidence comes as a row of codes for each picked, then weighted, index."""
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self.places = output_places(runner.schedule.program)
+        self.width = self.places[-1][1].stop if self.places else 1
+        self._tapes: dict[bool, Tape | None] = {}
+
+    @property
+    def nbytes(self) -> int:
+        tapes = sum(tape.assembly.nbytes for tape in self._tapes.values() if tape)
+        return self.runner.nbytes + cores() * tapes
+
+    def rounds(self, codes: Array) -> Iterator[Round]:
+        """The results of all rows, a bounded number at a time."""
+        count = codes.shape[1]
+        tape = self.tape_for(count)
+        work = 1 + (tape.assembly.operations if tape else 1e4 * self.runner.schedule.cost)
+        height = int(min(_ROUND_CELLS / self.width, _ROUND_WORK / work))
+        block = (tape.lanes if tape else 1) * cores()
+        height = max(height // block, 1) * block
+        with progress(count, "rows") if count * work > _ROUND_WORK else nullcontext() as bar:
+            for start in range(0, count, height):
+                rows = range(start, min(start + height, count))
+                part = np.ascontiguousarray(codes[:, start : rows.stop], np.int32)
+                cells = np.empty((len(rows), self.width), self.runner.semifield.dtype)
+                yield Round(
+                    rows, cells, *(_taped(tape, part, cells) if tape else self._singly(part, cells))
+                )
+                if bar is not None:
+                    bar.update(len(rows))
+
+    def tape_for(self, count: int) -> Tape | None:
+        """The tape for `count` rows, unless none fits or they are too few to compile for."""
+        wide = count >= LANES // 4
+        if wide not in self._tapes:
+            if not worth_compiling(100 * count * len(self.runner.schedule.program.steps)):
+                return None
+            tape = self.runner.new_tape(LANES, True, cores()) if wide else None
+            self._tapes[wide] = tape or self.runner.new_tape(1, True, cores())
+        return self._tapes[wide]
+
+    def _singly(self, codes: Array, cells: Array) -> tuple[Array, Array]:
+        runner = self.runner
+        columns = runner.picked + runner.schedule.program.weighted
+        exponents, failed = np.zeros(len(cells), int), []
+        for row, states in enumerate(codes.T.tolist()):
+            try:
+                answer = runner.stepwise(
+                    Findings({i: s for i, s in zip(columns, states) if s >= 0}, {})
+                )
+            except OutOfRangeError:
+                failed.append(row)
+                continue
+            cells[row, 0], exponents[row] = answer.total, answer.exponent
+            for number, (_, cut, _) in enumerate(self.places):
+                values = densified(answer.parts[number], runner.semifield).values.ravel()
+                shift = answer.exponents[number] - answer.exponent
+                cells[row, cut] = np.ldexp(values, shift) if shift else values
+        return exponents, np.array(failed, np.intp)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RowRunner, (self.runner,)
+
+
+def _taped(tape: Tape, codes: Array, cells: Array) -> tuple[int, Array]:
+    def run(blocks: range) -> list[range]:
+        rows = range(blocks.start * tape.lanes, min(blocks.stop * tape.lanes, len(cells)))
+        workspace = tape.workspace()
+        failed = tape.run_rows(codes, cells, rows, workspace)
+        tape.release(workspace)
+        return failed
+
+    parts = shares(
+        -(-len(cells) // tape.lanes), len(cells) * (tape.assembly.operations + tape.width)
+    )
+    failed = [row for part in in_parallel(run, parts) for block in part for row in block]
+    return 0, np.array(failed, np.intp)

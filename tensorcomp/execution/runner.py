@@ -1,0 +1,158 @@
+"""A schedule bound to its tables, and the choice of executor for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensorcomp.errors import OutOfRangeError, TooLargeError
+from tensorcomp.execution.answer import NOTHING, Answer, Findings
+from tensorcomp.execution.remote import Executor
+from tensorcomp.execution.scaling import Scaled
+from tensorcomp.execution.slices import Job
+from tensorcomp.execution.stepwise import Watcher
+from tensorcomp.execution.tape import Tape
+from tensorcomp.kernels.contraction import densified
+from tensorcomp.kernels.jit import worth_compiling
+from tensorcomp.kernels.tensor import Dense, Indices, Tensor
+from tensorcomp.planning.network import Network
+from tensorcomp.planning.schedule import Limits, Schedule, schedule
+from tensorcomp.semifields import LOGARITHMIC, TIMES, Array, Semifield
+
+HEAVY_STEP = 50_000
+"""Products in the average step from which a call from Python for each step costs little."""
+
+_TAPE_BYTES = 2**31
+_FEWEST_STEPS = 8  # For a tape to be worth assembling for one run.
+# What a step run from Python counts for towards compiling: far more once a query has come back.
+_FIRST_RUN, _LATER_RUN = 40, 1500
+
+
+class Runner:
+    """Runs one schedule under any evidence on its picked and weighted indices.
+
+    Many small steps go on a tape, and a few large ones run stepwise, with BLAS and every core.
+
+    Args:
+        picked: The indices at whose observed states the tables are cut.
+        repeated: Whether it will run many times, so that recording its zeros pays.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        tensors: Sequence[Tensor],
+        semifield: Semifield,
+        picked: Indices = (),
+        repeated: bool = False,
+    ) -> None:
+        self.schedule, self.tensors, self.semifield = schedule, tensors, semifield
+        self.picked, self.repeated = picked, repeated
+        self.tape: Tape | None = None
+        self._undecided, self._urgency = True, _FIRST_RUN
+        self._scaling = semifield.multiply is TIMES
+
+    def run(self, findings: Findings = NOTHING, executor: Executor = None) -> Answer:
+        """The total and the outputs under some evidence.
+
+        Raises:
+            OutOfRangeError: If the run has to be repeated on logarithms.
+        """
+        if executor is None:
+            if self._undecided:
+                self._decide()
+            if self.tape is not None:
+                try:
+                    return self.tape.run(findings)
+                except OutOfRangeError:
+                    if self.semifield in LOGARITHMIC and not self._heavy(
+                        self.tape, HEAVY_STEP / 50
+                    ):
+                        raise
+        return self.stepwise(findings, executor)
+
+    def stepwise(
+        self, findings: Findings, executor: Executor = None, watcher: Watcher | None = None
+    ) -> Answer:
+        """What `run` gives, by a call from Python for each step."""
+        semifield, program = self.semifield, self.schedule.program
+        inputs = list(self._tables)
+        if states := {index: findings.states[index] for index in self.picked}:
+            inputs = [Scaled(each.tensor.at(states), *each[1:]) for each in inputs]
+        for index in program.weighted:
+            weights = weight_vector(findings, index, program.sizes[index], semifield)
+            inputs.append(self._bounded(Dense((index,), weights)))
+        inputs.append(Scaled(Dense((), np.full((), semifield.one, semifield.dtype))))
+        results = Job(self.schedule, inputs, semifield, self._scaling).run(executor, watcher)
+        total, exponent = None, 0
+        if program.total >= 0:
+            last = results.pop()
+            total, exponent = densified(last.tensor, semifield).values.item(), last.exponent
+        parts, exponents = [r.tensor for r in results], [r.exponent for r in results]
+        return Answer(semifield, total, parts, exponent, exponents)
+
+    def new_tape(self, lanes: int, skip_zeros: bool, threads: int = 1) -> Tape | None:
+        """A tape for this schedule, if one fits."""
+        schedule = self.schedule
+        if not schedule.blocks:
+            with suppress(TooLargeError):
+                wish = 64 * lanes * threads * schedule.dense_work
+                limit = min(schedule.limits.memory(wish) / threads, _TAPE_BYTES)
+                tables = (self.tensors, self.semifield, self.picked)
+                return Tape(schedule.program, *tables, lanes, limit, skip_zeros)
+        return None
+
+    @property
+    def nbytes(self) -> int:
+        """What keeping this runner costs, roughly."""
+        taped = self.tape.assembly.nbytes if self.tape else 0
+        return taped + 4000 + 600 * len(self.schedule.program.scopes)
+
+    @cached_property
+    def _tables(self) -> list[Scaled]:
+        return [self._bounded(tensor) for tensor in self.tensors]
+
+    def _bounded(self, tensor: Tensor) -> Scaled:
+        return Scaled(tensor).measured(self.semifield.zero) if self._scaling else Scaled(tensor)
+
+    def _decide(self) -> None:
+        schedule = self.schedule
+        steps = len(schedule.program.steps)
+        urgency, self._urgency = self._urgency, _LATER_RUN
+        if not worth_compiling(steps * urgency):
+            return
+        light = schedule.dense_work < HEAVY_STEP * steps
+        if self.repeated and (light or schedule.operations < 200 * HEAVY_STEP * steps):
+            tape = self.new_tape(1, skip_zeros=True)
+            self.tape = tape if tape and not self._heavy(tape, 4 * HEAVY_STEP) else None
+        elif light and steps >= _FEWEST_STEPS:
+            self.tape = self.new_tape(1, skip_zeros=False)
+        self._undecided = False
+
+    @staticmethod
+    def _heavy(tape: Tape, step: float) -> bool:
+        return tape.assembly.operations > step * len(tape.program.steps)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self.schedule, self.tensors, self.semifield, self.picked, self.repeated)
+
+
+def weight_vector(findings: Findings, index: int, size: int, semifield: Semifield) -> Array:
+    """The evidence on one index as a weight for each state."""
+    if index in findings.weights:
+        return findings.weights[index]
+    state = findings.states.get(index)
+    weights = np.full(size, semifield.one if state is None else semifield.zero, semifield.dtype)
+    if state is not None:
+        weights[state] = semifield.one
+    return weights
+
+
+def evaluate(tensors: Sequence[Tensor], output: Indices, semifield: Semifield) -> Tensor:
+    """One contraction without evidence, from planning to result."""
+    planned = schedule(Network.of(tensors, output, semifield.zero), Limits()).fitted()
+    return Runner(planned, tensors, semifield).run().absolute(semifield)[0]

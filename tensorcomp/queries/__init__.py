@@ -1,0 +1,1 @@
+"""The questions that a model answers, each through the one pipeline in `engine`."""

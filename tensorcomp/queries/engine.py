@@ -1,0 +1,256 @@
+"""The pipeline that every query takes: formula, operands, schedule, run.
+
+The engine also decides how much to invest. A query met for the first time is planned quickly and
+then forgotten. One that comes back gets a longer search and a recorded tape, which are kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any, NamedTuple, TypedDict, TypeVar
+
+from tensorcomp.cache import ByteCache
+from tensorcomp.errors import OutOfRangeError, TensorcompError, TooLargeError, unknown
+from tensorcomp.execution.answer import NOTHING, Answer, Findings
+from tensorcomp.execution.remote import Executor
+from tensorcomp.execution.runner import Runner
+from tensorcomp.kernels.jit import worth_compiling
+from tensorcomp.kernels.tensor import Indices, Sparse
+from tensorcomp.planning.elimination import Eliminator
+from tensorcomp.planning.network import Network, cells
+from tensorcomp.planning.schedule import Limits, schedule
+from tensorcomp.planning.search import Optimize, Order
+from tensorcomp.queries.interpretation import Interpretation, Source
+from tensorcomp.queries.variables import Variables
+from tensorcomp.semifields import LOG, LOGARITHMIC, SUM_PRODUCT
+
+Kept = TypeVar("Kept")
+
+REPEATS = 12
+"""How often a query that has come back is expected to run."""
+
+_CACHE_BYTES, _GIANT_PLANS = 2**25, 4
+_SMALL_MODEL = 3e7  # Cells of all cliques, up to which one plan for any evidence is made at once.
+_PLANNING = 1e5  # What planning costs for each operand, in a tape's products.
+_DENSIFIABLE = 2**24
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that every query takes."""
+
+    optimize: Optimize
+    """How to choose the path, as in `Model.plan`."""
+    memory_limit: float | None
+    """Bytes for intermediates. By default, three quarters of the memory available."""
+    max_operations: float
+    """The cost from which a query is refused."""
+    executor: Executor
+    """A `dask.distributed` client or `concurrent.futures` executor, for slices or rows."""
+
+
+class Request(NamedTuple):
+    """A query, apart from the states observed."""
+
+    output: Indices
+    sets: tuple[Indices, ...] | None
+    """If given, the marginals wanted from a backward pass, in place of `output`."""
+    picked: Indices
+    weighted: Indices
+
+    @staticmethod
+    def of(output: Indices, sets: tuple[Indices, ...] | None, findings: Findings) -> Request:
+        """A state is picked from the tables, unless the answer has an axis for its variable."""
+        asked = set(chain(output, *sets or ()))
+        weighted = sorted([*findings.weights, *asked.intersection(findings.states)])
+        return Request(output, sets, tuple(sorted(findings.states.keys() - asked)), tuple(weighted))
+
+    @property
+    def need(self) -> set[int]:
+        return set(chain(self.output, *self.sets or (), self.picked, self.weighted))
+
+
+class Engine:
+    """Answers marginal queries on one source of operands. It is safe under threads."""
+
+    def __init__(self, variables: Variables, source: Source) -> None:
+        self.variables, self.source, self.semifield = variables, source, source.semifield
+        self.cache: ByteCache[Any] = ByteCache(_CACHE_BYTES, _GIANT_PLANS)
+        self._planned = self._planned_operands = 0
+        self._shortcut: Runner | None = None
+        self._log_total: float | None = None
+
+    def marginal(self, output: Indices, findings: Findings, options: Options) -> Answer:
+        """The marginal on `output` as the answer's one part."""
+        key = (output, frozenset(findings.states), *findings.weights)
+        runner = None if options else self.cache.get(key)
+        try:
+            if type(runner) is Runner and runner.tape is not None:
+                return runner.run(findings)
+            if not options and runner is None and len(output) < 2 and self._has_shortcut():
+                assert self._shortcut is not None and self._shortcut.tape is not None
+                self.cache.put(key, True, 60 * len(findings.states))
+                return self._shortcut.tape.run(findings, output[0] if output else 0)
+            return self._solve(key, Request.of(output, None, findings), findings, options)
+        except OutOfRangeError:
+            return self.logarithmic.marginal(output, findings.logarithmic(), options)
+
+    def marginals(self, sets: tuple[Indices, ...], findings: Findings, options: Options) -> Answer:
+        """The marginals on sets that each lie within an operand, from one backward pass."""
+        request = Request.of((), sets, findings)
+        try:
+            return self._solve(request, request, findings, options)
+        except OutOfRangeError:
+            return self.logarithmic.marginals(sets, findings.logarithmic(), options)
+
+    def singles(self, findings: Findings, options: Options) -> tuple[Answer, Indices]:
+        """The marginal on each variable in order, apart from those picked, which come second."""
+        runner = None if options else self.cache.get("singles")
+        try:
+            if type(runner) is Runner and runner.tape is not None:
+                return runner.run(findings), ()
+            if picked := self.worth_picking(findings):
+                sets = tuple((i,) for i in self.everything if i not in findings.states)
+                return self.marginals(sets, findings, options), picked
+            small = self._quick_cost(()) < _SMALL_MODEL
+            return self._solve("singles", self._whole, findings, options, small), ()
+        except OutOfRangeError:
+            return self.logarithmic.singles(findings.logarithmic(), options)
+
+    def runner(self, request: Request, limits: Limits, runs: float) -> Runner:
+        """Plan a request that is expected to run `runs` times."""
+        tensors = self.source.operands(request.need)
+        network = Network.of(tensors, request.output, self.semifield.zero, request.picked)
+        planned = schedule(network, limits, request.weighted, request.sets, runs=runs).fitted()
+        return Runner(planned, tensors, self.semifield, request.picked, runs > 1)
+
+    def limits(self, options: Options) -> Limits:
+        """What the keyword arguments of a query mean for planning."""
+        for name in options.keys() - Options.__annotations__.keys():
+            raise unknown("option", name, Options.__annotations__)
+        optimize = options.get("optimize", "auto")
+        if (
+            isinstance(optimize, list | tuple)
+            and optimize
+            and all(type(v) is str for v in optimize)
+        ):
+            optimize = Order(self.variables.indices(optimize))  # type: ignore[arg-type]
+        most = options.get("max_operations", Limits().max_operations)
+        return Limits(optimize, options.get("memory_limit"), most)
+
+    def kept(self, key: Hashable, options: Options, make: Callable[[], Kept]) -> Kept:
+        """What `make` gives, cached with the options. It must have `nbytes`."""
+        slot = self._slot(key, options)
+        found = self.cache.get(slot) or make()
+        return found if slot is None else self.cache.put(slot, found, found.nbytes)  # type: ignore[union-attr]
+
+    def worth_picking(self, findings: Findings) -> Indices:
+        """The observed indices, if cutting the tables there saves much on a pass over everything.
+
+        Otherwise nothing, and one plan serves any evidence.
+        """
+        if not findings.states or self._quick_cost(()) < _SMALL_MODEL:
+            return ()
+        picked = tuple(sorted(findings.states))
+        return picked if 8 * self._quick_cost(picked) < self._quick_cost(()) else ()
+
+    def pickable(self, indices: Sequence[int]) -> Indices:
+        """Those indices at which a tape can cut the tables, which it holds dense to do so."""
+        return tuple(index for index in indices if index not in self._vast)
+
+    def require_probabilities(self, query: str) -> None:
+        if self.semifield not in (SUM_PRODUCT, LOG):
+            raise TensorcompError(
+                f"{query} needs a sum-product or log model, and means nothing in {self.semifield}."
+            )
+
+    def log_total(self, options: Options) -> float:
+        """That of the model without evidence, which is a constant of it."""
+        if self._log_total is None:
+            limits: Options = {k: v for k, v in options.items() if k != "optimize"}  # type: ignore[assignment]
+            self._log_total = self.marginal((), NOTHING, limits).log_total()
+        return self._log_total
+
+    @cached_property
+    def everything(self) -> Indices:
+        return tuple(range(len(self.variables.names)))
+
+    @cached_property
+    def logarithmic(self) -> Engine:
+        """The engine for what left the range of floating point."""
+        if self.semifield not in LOGARITHMIC or not isinstance(self.source, Interpretation):
+            raise OutOfRangeError(f"The numbers of this {self.semifield} query overflow a float.")
+        return Engine(self.variables, self.source.logarithmic)
+
+    def _solve(
+        self,
+        key: Hashable,
+        request: Request,
+        findings: Findings,
+        options: Options,
+        invest: bool = False,
+    ) -> Answer:
+        slot = self._slot(key, options)
+        known = self.cache.get(slot)
+        if isinstance(known, Runner):
+            runner = known
+        else:
+            runner = self.runner(request, self.limits(options), REPEATS if known or invest else 1)
+            self._planned += 1
+            self._planned_operands += len(runner.tensors)
+        try:
+            return runner.run(findings, options.get("executor"))
+        finally:
+            if slot is not None and runner.repeated:
+                self.cache.put(slot, runner, runner.nbytes)
+            elif slot is not None:
+                self.cache.put(slot, True, 60 * len(request.need))
+
+    def _slot(self, key: Hashable, options: Options) -> Hashable | None:
+        if not options:
+            return key
+        limits = self.limits(options)
+        return (key, limits) if isinstance(limits.optimize, str | Order) else None
+
+    def _has_shortcut(self) -> bool:
+        """Whether new queries should replay the plan for the whole model, and skip planning.
+
+        That plan is made once as much has been spent on planning as it will cost.
+        """
+        if self._shortcut is None and self._planned_operands > len(self.everything):
+            price = _PLANNING * self._planned_operands / self._planned
+            if self._planned >= 2 and worth_compiling(0) and self._quick_cost(()) < 30 * price:
+                self._planned = self._planned_operands = -(2**62)
+                try:
+                    runner = self.runner(self._whole, Limits(), REPEATS)
+                except TooLargeError:
+                    return False
+                runner.tape = runner.new_tape(1, skip_zeros=True)
+                # Evidence reaches about a third of the steps that lead to one variable's marginal.
+                if runner.tape is not None and runner.tape.assembly.operations < 3 * price:
+                    self._shortcut = runner
+        return self._shortcut is not None
+
+    @cached_property
+    def _whole(self) -> Request:
+        return Request((), tuple((index,) for index in self.everything), (), self.everything)
+
+    def _quick_cost(self, picked: Indices) -> float:
+        """The cells of the cliques of the whole model, by one elimination order."""
+        if (cost := self.cache.get(("cost", picked))) is None:
+            network = Network.of(
+                self.source.operands(self.everything), (), self.semifield.zero, picked
+            )
+            cost = self.cache.put(
+                ("cost", picked), Eliminator(network).order()[1], 40 * len(picked)
+            )
+        return cost
+
+    @cached_property
+    def _vast(self) -> set[int]:
+        tensors = [t for t in self.source.operands(self.everything) if isinstance(t, Sparse)]
+        return {index for t in tensors if cells(t.shape) > _DENSIFIABLE for index in t.indices}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.variables, self.source)

@@ -1,0 +1,167 @@
+"""From a reduced formula to the operands of an einsum.
+
+The sums of a formula's numerator merge into one contraction, which evidence then restricts. Each
+denominator is a contraction of its own, which evidence never reaches, so it is evaluated once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from tensorcomp.algebra.reduction import Factor, Product, Reducer, Sum, Symbol
+from tensorcomp.execution.answer import logarithm
+from tensorcomp.execution.runner import evaluate
+from tensorcomp.execution.scaling import out_of_range
+from tensorcomp.kernels.contraction import coalesced, divide, sum_out
+from tensorcomp.kernels.tensor import Dense, Tensor
+from tensorcomp.semifields import LOGARITHMIC, REAL, TIMES, Semifield
+
+Operand: TypeAlias = tuple[Factor | None, Factor | None]
+"""A numerator and a denominator, either of which may be missing."""
+
+
+class Source(Protocol):
+    """Where an engine gets its operands."""
+
+    semifield: Semifield
+
+    def operands(self, need: Collection[int]) -> list[Tensor]:
+        """Tensors whose product, summed over all else, is the marginal on `need`."""
+
+
+class Factors:
+    """A plain product, in which nothing cancels."""
+
+    def __init__(self, tensors: list[Tensor], semifield: Semifield) -> None:
+        self.tensors, self.semifield = tensors, semifield
+
+    def operands(self, need: Collection[int]) -> list[Tensor]:
+        return self.tensors
+
+
+class Interpretation:
+    """An expression's formulas, with a tensor for each table."""
+
+    def __init__(self, reducer: Reducer, tensors: Sequence[Tensor], semifield: Semifield) -> None:
+        self.reducer, self.tensors, self.semifield = reducer, tensors, semifield
+        self._sums: dict[Sum, Tensor] = {}
+        self._quotients: dict[Operand, Tensor] = {}
+
+    def operands(self, need: Collection[int], key: int = 0) -> list[Tensor]:
+        """Those of the marginal on `need` of the subexpression that starts at `key`."""
+        return self.tensors_of(self.paired(self.reducer.summand(need, key)))
+
+    def paired(self, product: Product) -> list[Operand]:
+        """A product's operands. A dense table and its own marginal make one: a conditional table."""
+        operands: list[Operand] = []
+        alone: dict[Factor, int] = {}
+        for factor, power in product.items():
+            if power > 0:
+                alone[factor] = len(operands)
+                operands += [(factor, None)] * power
+                continue
+            if type(factor) is Sum and len(factor.factors) == 1:
+                table = factor.factors[0][0]
+                if table in alone and type(self.tensors[table.position]) is Dense:
+                    operands[alone.pop(table)] = table, factor
+                    power += 1
+            operands += [(None, factor)] * -power
+        return operands
+
+    def tensors_of(self, operands: Sequence[Operand]) -> list[Tensor]:
+        """The value of each operand.
+
+        Raises:
+            OutOfRangeError: If a denominator or a quotient is beyond floating point.
+        """
+        known = self._quotients
+        if missing := [operand for operand in operands if operand not in known]:
+            with _in_range():
+                for operand in missing:
+                    known[operand] = self._quotient(*operand)
+        return [known[operand] for operand in operands]
+
+    def value(self, factor: Factor) -> Tensor:
+        """That of a table or a sum."""
+        if isinstance(factor, Symbol):
+            return self.tensors[factor.position]
+        waiting = [factor]
+        while factor not in self._sums:
+            inner = [f for f, _ in waiting[-1].factors if type(f) is Sum and f not in self._sums]
+            if inner:
+                waiting += inner
+            elif (each := waiting.pop()) not in self._sums:
+                self._sums[each] = self._evaluated(each)
+        return self._sums[factor]
+
+    @cached_property
+    def logarithmic(self) -> Interpretation:
+        """The same model in the semifield of logarithms, where nothing leaves the range."""
+        tensors = [tensor.holding(logarithm(tensor.values)) for tensor in self._distinct()]
+        return Interpretation(self.reducer, tensors, LOGARITHMIC[self.semifield])
+
+    def _distinct(self) -> list[Tensor]:
+        return [coalesced(tensor, self.semifield) for tensor in self.tensors]
+
+    def _quotient(self, numerator: Factor | None, denominator: Factor | None) -> Tensor:
+        semifield = self.semifield
+        if denominator is None:
+            assert numerator is not None
+            return self.value(numerator)
+        divisor = coalesced(self.value(denominator), semifield)
+        if numerator is not None:
+            return divide(self.value(numerator), divisor, semifield)
+        one = semifield.dtype.type(semifield.one)
+        return divisor.holding(np.asarray(semifield.divide(one, divisor.values)))
+
+    def _evaluated(self, total: Sum) -> Tensor:
+        first, power = total.factors[0]
+        if len(total.factors) == 1 and power == 1:
+            operands = [self.value(first)]
+        else:
+            operands = self.tensors_of(self.paired(dict(total.factors)))
+        result = self._contracted(operands, total)
+        if self.semifield.multiply is TIMES and self.semifield.zero == 0:
+            if self.semifield is REAL:
+                result = self._without_residue(result, operands, total)
+            if not np.abs(result.values).max(initial=0) < math.inf:
+                raise out_of_range()
+        return result
+
+    def _contracted(self, operands: list[Tensor], total: Sum) -> Tensor:
+        if len(operands) == 1:
+            with np.errstate(over="ignore"):
+                return sum_out(operands[0], total.variables, self.semifield)
+        return evaluate(operands, total.variables, self.semifield)
+
+    def _without_residue(self, result: Tensor, operands: list[Tensor], total: Sum) -> Tensor:
+        """A real sum that cancels to within the rounding of its terms is zero.
+
+        Rounding errors add up like a random walk, so they grow as the root of the terms' number.
+        """
+        result = coalesced(result, REAL)
+        magnitudes = self._contracted([t.holding(np.abs(t.values)) for t in operands], total)
+        roundings = sum(2 + math.sqrt(t.values.size / max(result.values.size, 1)) for t in operands)
+        with np.errstate(under="ignore"):
+            share = divide(result, magnitudes, REAL)
+        return result.holding(
+            np.where(np.abs(share.values) > roundings * 2.0**-52, result.values, 0)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interpretation, (self.reducer, self.tensors, self.semifield)
+
+
+@contextmanager
+def _in_range() -> Iterator[None]:
+    try:
+        with np.errstate(over="raise", under="raise"):
+            yield
+    except FloatingPointError:
+        raise out_of_range() from None

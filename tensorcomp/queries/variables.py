@@ -1,0 +1,128 @@
+"""Between users' names and labels, and the indices and positions that the engine works in."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorcomp.errors import TensorcompError, unknown
+from tensorcomp.execution.answer import NOTHING, Findings
+from tensorcomp.expressions.expression import abridged
+from tensorcomp.kernels.memory import require_memory
+from tensorcomp.kernels.tensor import Indices, Tensor
+from tensorcomp.semifields import Array, Semifield
+from tensorcomp.tables.domain import Domain, variable_names
+from tensorcomp.tables.storage import to_tensor
+from tensorcomp.tables.table import Table
+
+
+class Likelihood:
+    """Soft evidence on a variable: a weight for each state, which multiplies the joint.
+
+    >>> evidence = {"xray": Likelihood({"yes": 0.8, "no": 0.1}), "smoke": Likelihood([1, 3])}
+
+    Args:
+        weights: Values in the model's semifield, for every state: by label, or in order.
+    """
+
+    def __init__(self, weights: Mapping[Hashable, float] | Sequence[float] | Array) -> None:
+        self.weights = weights
+
+    def __repr__(self) -> str:
+        return f"Likelihood({self.weights!r})"
+
+
+Evidence: TypeAlias = Mapping[str, Any] | None
+"""For each observed variable: a state, a set of states, or a `Likelihood`."""
+
+
+class Variables:
+    """A model's variables, numbered in order."""
+
+    def __init__(self, domains: dict[str, Domain], semifield: Semifield) -> None:
+        self.domains, self.semifield = domains, semifield
+        self.names = tuple(domains)
+        self.by_index = tuple(domains.values())
+        self.numbers = dict(zip(domains, range(len(domains))))
+
+    def index(self, name: str) -> int:
+        try:
+            return self.numbers[name]
+        except (KeyError, TypeError):
+            raise unknown("variable", name, self.names) from None
+
+    def indices(self, variables: str | Iterable[str]) -> Indices:
+        """Those of the variables that an argument names."""
+        if type(variables) is str:
+            return (self.index(variables),)
+        return tuple(map(self.index, variable_names(variables)))
+
+    def findings(self, evidence: Evidence) -> Findings:
+        """Evidence, checked."""
+        if evidence is None:
+            return NOTHING
+        numbers, domains = self.numbers, self.domains
+        try:
+            return Findings({numbers[v]: domains[v].positions[s] for v, s in evidence.items()}, {})
+        except (KeyError, TypeError, AttributeError):
+            pass  # Something is not a plain state.
+        if not isinstance(evidence, Mapping):
+            raise TensorcompError(
+                "Evidence maps variables to states, as in {'smoke': 'yes'}, but this is "
+                f"{type(evidence).__name__}."
+            )
+        findings = Findings({}, {})
+        for name, finding in evidence.items():
+            index, domain = self.index(name), domains[name]
+            if isinstance(finding, Likelihood):
+                findings.weights[index] = self._likelihood(finding.weights, name)
+            elif _is_set_of_states(finding, domain):
+                findings.weights[index] = self._indicator(finding, name)
+            else:
+                findings.states[index] = domain.position(finding, name)
+        return findings
+
+    def _indicator(self, labels: Collection[Hashable], name: str) -> Array:
+        domain, semifield = self.domains[name], self.semifield
+        require_memory(8 * domain.size, f"A set of states of {name!r}")
+        weights = np.full(domain.size, semifield.zero, semifield.dtype)
+        weights[[domain.position(label, name) for label in labels]] = semifield.one
+        return weights
+
+    def _likelihood(self, weights: Any, name: str) -> Array:
+        domain, owner = self.domains[name], f"The likelihood of {name!r}"
+        if isinstance(weights, Mapping):
+            by_position = {domain.position(label, name): weights[label] for label in weights}
+            weights = [by_position[position] for position in sorted(by_position)]
+        values = to_tensor(weights, self.semifield, owner).values
+        if tuple(values.shape) != (domain.size,):
+            raise TensorcompError(
+                f"{owner} needs a weight for each of its {domain.size} states, "
+                f"{abridged(str(list(domain.labels[:100])))}, but has shape {tuple(values.shape)}."
+            )
+        return values.astype(self.semifield.dtype) if isinstance(values, np.ndarray) else values
+
+    def table(self, tensor: Tensor) -> Table:
+        """A result, with its names and labels."""
+        indices = tensor.indices
+        if len(indices) == 1:
+            names, domains = (self.names[indices[0]],), (self.by_index[indices[0]],)
+            return Table._of(tensor, names, domains, self.semifield)
+        return Table._of(
+            tensor,
+            tuple([self.names[index] for index in indices]),
+            tuple([self.by_index[index] for index in indices]),
+            self.semifield,
+        )
+
+    def assignment(self, states: Iterable[tuple[int, int]]) -> dict[str, Hashable]:
+        """The labels of some (index, position) pairs."""
+        return {self.names[index]: self.by_index[index].labels[state] for index, state in states}
+
+
+def _is_set_of_states(finding: Any, domain: Domain) -> bool:
+    if isinstance(finding, tuple | frozenset):  # These can be labels themselves.
+        return finding not in domain.positions
+    return isinstance(finding, set | list | range) or np.ndim(finding) == 1
