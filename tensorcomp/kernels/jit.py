@@ -11,7 +11,6 @@ as the Python that it is.
 from __future__ import annotations
 
 import itertools
-import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -140,8 +139,6 @@ def inline(function: Function) -> Function:
 def worth_compiling(work: float) -> bool:
     """Whether a job that takes `work` iterations of a Python loop should run compiled."""
     global _interpreted
-    if "tensorcomp.kernels.lowering" in sys.modules:
-        return True
     _interpreted += work
     return _interpreted > INTERPRETED_BUDGET
 
@@ -178,6 +175,7 @@ class Kernel:
         if on_disk not in self._compiled:
             from tensorcomp.kernels import lowering
 
+            worth_compiling(INTERPRETED_BUDGET + 1)  # Numba is paid for now.
             with _lock:
                 while _helpers:
                     lowering.register(_helpers.pop(), set(FAST_MATH))
