@@ -124,8 +124,9 @@ def test_strings_of_every_length_in_chunks_and_threads(layout, monkeypatch):
 @pytest.mark.parametrize(
     "make", [int, lambda n: n * 10**15, "k{}".format, lambda n: DAY + dt.timedelta(n)]
 )
-def test_domains_unite_in_the_order_first_seen(backend, make):
-    first, second = [make(n) for n in range(0, 900, 2)], [make(n) for n in range(0, 1200, 3)]
+@pytest.mark.parametrize("steps", [(2, 3), (2, 4), (4, 2)])
+def test_domains_unite_in_the_order_first_seen(backend, make, steps):
+    first, second = ([make(n) for n in range(0, 1200, step)] for step in steps)
     a = encode_column(FRAMES[backend]({"k": first})["k"])[0]
     b = encode_column(pl.Series(second))[0]
     union, positions = a.union(b, "k")

@@ -54,10 +54,10 @@ def _copy_columns(source: Array, sizes: Array, out: Array, start: int, stop: int
     """Returns an axis on which some coordinate is out of range, or -1."""
     for block in range(start, stop, 4096):
         for axis in range(len(sizes)):
-            outside, size, target = np.False_, np.uint64(sizes[axis]), at(out[axis], 0)
+            outside, size, target = False, np.uint64(sizes[axis]), at(out[axis], 0)
             for e in range(np.uint64(block), np.uint64(min(block + 4096, stop))):
                 target[e] = source[axis, e]
-                outside |= np.uint64(np.int64(source[axis, e])) >= size
+                outside |= bool(np.uint64(np.int64(source[axis, e])) >= size)
             if outside:
                 return axis
     return -1

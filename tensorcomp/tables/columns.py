@@ -212,7 +212,7 @@ def _texts(chunks: list[Any], count: int) -> tuple[Domain, Array]:
         return numbering
 
     numbering, *others = in_parallel(first_seen, parts)
-    tables, owners = [np.arange(len(numbering.spans))], []
+    tables, owners = [], []
     for other in others:
         owners.append(Texts(other.spans))
         tables.append(np.empty(len(owners[-1]), np.int32))
@@ -220,8 +220,8 @@ def _texts(chunks: list[Any], count: int) -> tuple[Domain, Array]:
     order = text_order(numbering.spans)
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order), dtype=np.int32)
-    _renumber(numbers, parts, [ranks[table] for table in tables])
-    return Domain(Texts(numbering.spans.take(order, 0))), numbers
+    _renumber(numbers, parts, [ranks, *(ranks[table] for table in tables)])
+    return Domain(Texts(numbering.spans, order)), numbers
 
 
 def _objects(series: Any) -> tuple[Domain, Array]:
@@ -308,13 +308,15 @@ def decode_column(domain: Domain, numbers: Array, backend: Any) -> Any:
     if isinstance(source, range):
         return nw.new_series("", numbers.astype(np.int64), backend=backend)
     if isinstance(source, np.ndarray) and source.dtype.kind in "biuf":
-        return nw.new_series("", source.take(numbers), backend=backend)
+        return nw.new_series("", codes.taken(source, numbers), backend=backend)
     if isinstance(source, Texts) and _has_pyarrow():
         import pyarrow as pa
 
         buffers = map(pa.py_buffer, (source.offsets, source.characters))
-        table = pa.table({"labels": pa.LargeStringArray.from_buffers(domain.size, *buffers)})
-        return nw.from_arrow(table, backend=backend).get_column("labels")[numbers]
+        labels = pa.LargeStringArray.from_buffers(domain.size, *buffers)
+        if backend == "pandas":
+            return nw.from_native(labels.take(numbers).to_pandas(), series_only=True)
+        return nw.new_series("", labels, backend=backend)[numbers]
     if backend == "pandas":
         import pandas as pd
 

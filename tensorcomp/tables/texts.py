@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorcomp.kernels.codes import taken
 from tensorcomp.kernels.hashing import expected_distinct
 from tensorcomp.kernels.jit import Kernel, at, inline, int64, peek, prefetch
 from tensorcomp.semifields import Array
@@ -15,7 +16,7 @@ from tensorcomp.semifields import Array
 _PADDING = 16
 """Bytes after the last string of `Texts`, so that any can be read a word at a time."""
 _BATCH = 128
-_MIX = np.uint64(0x9E3779B97F4A7C15).astype(np.int64)
+_MIX: Any = np.uint64(0x9E3779B97F4A7C15).astype(np.int64)
 _MASKS = np.array([(1 << 8 * n) - 1 for n in range(8)] + [-1], np.int64)
 
 
@@ -90,9 +91,10 @@ def _words(address: int, length: int, can_overrun: bool) -> tuple[int, int]:
 
 
 @inline
-def _home(low: int, high: int, mask: int) -> int:
+def _hash(low: int, high: int) -> int:
+    """31 bits."""
     mixed = (low ^ high * _MIX) * _MIX
-    return (mixed ^ mixed >> 32) * _MIX >> 32 & mask
+    return (mixed ^ mixed >> 32) * _MIX >> 32 & 0x7FFFFFFF
 
 
 @inline
@@ -108,7 +110,11 @@ def _equal(first: int, second: int, length: int) -> bool:
 def _number(
     strings: Any, slots: Array, known: Array, size: int, out: Array, start: int, stop: int
 ) -> tuple[int, int]:
-    """Number strings until `known` might fill. Returns the new size, and where it stopped."""
+    """Number strings until `known` might fill. Returns the new size, and where it stopped.
+
+    A slot is 0, or a hash above a number counted from 1. A row of `known` has a string's address,
+    its length and its two words. Rows go in batches, so that their loads from memory overlap.
+    """
     end, validity, first_bit = strings[3:6]
     mask, room, batch = len(slots) - 1, len(known), np.empty((_BATCH, 5), np.int64)
     slots, known, out = at(slots, 0), at(known, 0), at(out, 0)
@@ -124,23 +130,33 @@ def _number(
             address, length = _locate(strings, first + k)
             can_overrun = address + 16 <= end and (strings[0] < 16 or length <= 12)
             low, high = _words(address, length, can_overrun)
-            home = _home(low, high, mask)
-            prefetch(slots, 4 * home)
-            item[0], item[1], item[2], item[3], item[4] = home, low, high, address, length
+            item[0], item[1], item[2], item[3], item[4] = (
+                _hash(low, high),
+                low,
+                high,
+                address,
+                length,
+            )
+            prefetch(slots, item[0] & mask)
+        for k in range(count if size > 4096 else 0):
+            prefetch(known, 4 * (slots[batch[k, 0] & mask] & 0xFFFFFFFF) - 2)
         for k in range(count):
             item = at(batch, 5 * k)
-            home, low, high, address, length = item[0], item[1], item[2], item[3], item[4]
-            number = -1
-            while home >= 0:
-                slot = at(slots, 4 * home)
-                if not slot[2]:
-                    known[2 * size], known[2 * size + 1] = address, length
+            hashed, low, high, address, length = item[0], item[1], item[2], item[3], item[4]
+            number, home = -1, hashed & mask
+            while hashed >= 0:
+                if not slots[home]:
+                    number, row = size, at(known, 4 * size)
+                    row[0], row[1], row[2], row[3] = address, length, low, high
                     size += 1
-                    slot[0], slot[1], slot[2], slot[3] = low, high, size, address
-                same = slot[0] == low and slot[1] == high
-                if same and (high >= 0 or _equal(slot[3], address, length)):
-                    number = slot[2] - 1
+                    slots[home] = hashed << 32 | size
                     break
+                if slots[home] >> 32 == hashed:
+                    number = (slots[home] & 0xFFFFFFFF) - 1
+                    row = at(known, 4 * number)
+                    same = row[2] == low and row[3] == high
+                    if same and (high >= 0 or _equal(row[0], address, length)):
+                        break
                 home = (home + 1) & mask
             out[first + k] = number
     return size, stop
@@ -149,13 +165,12 @@ def _number(
 @Kernel
 def _rehash(old: Array, new: Array) -> None:
     mask = len(new) - 1
-    for slot in range(len(old)):
-        if old[slot, 2]:
-            home = _home(old[slot, 0], old[slot, 1], mask)
-            while new[home, 2]:
+    for slot in old:
+        if slot:
+            home = slot >> 32 & mask
+            while new[home]:
                 home = (home + 1) & mask
-            for word in range(4):
-                new[home, word] = old[slot, word]
+            new[home] = slot
 
 
 class TextNumbering:
@@ -163,15 +178,15 @@ class TextNumbering:
 
     def __init__(self, expected: int = 0) -> None:
         self._size = self._rows = 0
-        self._slots, self._known = np.empty((0, 4), np.int64), np.empty((0, 2), np.int64)
+        self._slots, self._known = np.empty(0, np.int64), np.empty((0, 4), np.int64)
         self._reserve(expected)
 
     def _reserve(self, count: int) -> None:
-        slots = 1 << (3 * (count + _BATCH) // 2).bit_length()
-        old, self._slots = self._slots, np.zeros((slots, 4), np.int64)
-        known, self._known = self.spans, np.empty((3 * slots // 4, 2), np.int64)
+        slots = 2 << (count + _BATCH).bit_length()
+        old, self._slots = self._slots, np.zeros(slots, np.int64)
+        known, self._known = self.spans, np.empty((slots // 2, 4), np.int64)
         if self._size:
-            _rehash(old, self._slots)  # A slot has two words, the number from 1, and an address.
+            _rehash(old, self._slots)
             self._known[: self._size] = known
 
     def add(self, strings: Strings, out: Array, start: int, stop: int) -> None:
@@ -186,73 +201,100 @@ class TextNumbering:
 
     @property
     def spans(self) -> Array:
-        """The address and length of the string that has each number."""
+        """A row for each number, which starts with its string's address and length."""
         return self._known[: self._size]
 
 
 @Kernel
-def _copy(spans: Array, offsets: Array, characters: Array) -> None:
+def _copy(spans: Array, order: Array, offsets: Array, characters: Array) -> None:
     base, characters = int64(characters.ctypes.data), at(characters, 0)
-    offsets[0] = place = 0
-    for k in range(len(spans)):
-        prefetch(characters, spans[min(k + 24, len(spans) - 1), 0] - base)
-        address, length = spans[k, 0], spans[k, 1]
-        for offset in range(length):
-            characters[place + offset] = peek(address + offset, np.uint8)
-        place += length
-        offsets[k + 1] = place
+    last, spans, place = len(order) - 1, at(spans, 0), 0
+    for k in range(len(order)):
+        prefetch(spans, 4 * order[min(k + 32, last)])
+        prefetch(characters, spans[4 * order[min(k + 16, last)]] - base)
+        address, end = spans[4 * order[k]] - place, place + spans[4 * order[k] + 1]
+        offsets[k], offsets[k + 1] = place, end
+        while place < offsets[k + 1]:
+            characters[place] = peek(address + place, np.uint8)
+            place += 1
 
 
 @Kernel
-def _sort_keys(spans: Array, depth: int, count: int, keys: Array) -> int:
+def _sort_keys(spans: Array, members: Array, depth: int, count: int, keys: Array) -> int:
     """Append to each key the next `count` bytes from where the strings first differ after `depth`.
 
     Returns the depth reached, or -1 if the strings were exhausted and their lengths were appended.
     """
-    longest = common = spans[:, 1].max()
-    for k in range(len(spans)):
-        offset, common = depth, min(common, spans[k, 1])
+    first, longest, common = spans[members[0], 0], 0, spans[members[0], 1]
+    for k in members:
+        longest, common, offset = max(longest, spans[k, 1]), min(common, spans[k, 1]), depth
         while offset < common and peek(spans[k, 0] + offset, np.uint8) == peek(
-            spans[0, 0] + offset, np.uint8
+            first + offset, np.uint8
         ):
             offset += 1
         common = min(common, offset)
     depth = max(depth, common)
-    for k in range(len(spans)):
+    for k, member in enumerate(members):
+        address, length, key = spans[member, 0], spans[member, 1], keys[k]
         if depth >= longest:  # Only trailing NULs are left to tell them apart.
-            keys[k] = keys[k] << 31 | spans[k, 1]
+            keys[k] = key << 31 | length
             continue
         for offset in range(depth, depth + count):
-            byte = peek(spans[k, 0] + offset, np.uint8) if offset < spans[k, 1] else 0
-            keys[k] = keys[k] << 8 | byte
+            key = key << 8 | (peek(address + offset, np.uint8) if offset < length else 0)
+        keys[k] = key
     return -1 if depth >= longest else depth + count
 
 
 def text_order(spans: Array) -> Array:
     """The order that sorts distinct strings by their bytes, which for UTF-8 is Python's order."""
-    order = tied = np.arange(len(spans))
-    groups, depth = np.zeros(len(spans), np.int64), 0
+    order = tied = members = np.arange(len(spans))
+    keys, depth = np.zeros(len(spans), np.int64), 0
     while len(tied) > 1 and depth >= 0:
-        members = order[tied]
-        count = (63 - int(groups[-1]).bit_length()) // 8
-        depth = _sort_keys(spans.take(members, 0), depth, count, groups)
-        within = groups.argsort()
-        order = order.copy()
-        order[tied], keys = members[within], groups[within]
+        depth = _sort_keys(spans, members, depth, (63 - int(keys[-1]).bit_length()) // 8, keys)
+        within = keys.argsort()
+        if tied is order:
+            order = within
+        else:
+            order[tied] = members[within]
+        keys = taken(keys, within)
         same = np.zeros(len(keys) + 1, np.bool_)
         np.equal(keys[1:], keys[:-1], out=same[1:-1])
         still = (same[1:] | same[:-1]).nonzero()[0]
-        tied, groups = tied[still], (~same[still]).cumsum()
+        tied, keys = tied[still], (~same[still]).cumsum()
+        members = order[tied]
     return order
+
+
+@Kernel
+def _match(first: Any, second: Any, out: Array) -> bool:
+    """Whether the second's strings are among the first's, in the same order, and if so where."""
+    position = 0
+    for row in range(len(out)):
+        address, length = _locate(second, row)
+        while True:
+            if position == first[6]:
+                return False
+            own, own_length = _locate(first, position)
+            position += 1
+            difference = own_length ^ length
+            for offset in range(0, min(length, own_length), 8):
+                unlike = peek(own + offset, np.int64) ^ peek(address + offset, np.int64)
+                difference |= unlike & _MASKS[min(length - offset, 8)]
+            if not difference:
+                break
+        out[row] = position - 1
+    return True
 
 
 class Texts:
     """A sequence of distinct strings, in the layout of Arrow's large_string."""
 
-    def __init__(self, spans: Array) -> None:
-        self.offsets = np.empty(len(spans) + 1, np.int64)
+    def __init__(self, spans: Array, order: Array | None = None) -> None:
+        self.offsets = np.zeros(len(spans) + 1, np.int64)
         self.characters = np.zeros(int(spans[:, 1].sum()) + _PADDING, np.uint8)
-        _copy(spans, self.offsets, self.characters)
+        _copy(
+            spans, np.arange(len(spans)) if order is None else order, self.offsets, self.characters
+        )
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -271,12 +313,30 @@ class Texts:
         end = start + len(self.characters)
         return Strings(8, self.offsets.ctypes.data, np.array([start]), end, 0, 0, len(self))
 
+    def spans(self) -> Array:
+        """As `TextNumbering` gives them."""
+        spans = np.empty((len(self), 4), np.int64)
+        spans[:, 0] = self.offsets[:-1] + self.characters.ctypes.data
+        spans[:, 1] = np.diff(self.offsets)
+        return spans
+
     def union(self, other: Texts) -> tuple[Texts, Array | None]:
         """These and then the other's new ones, and where the other's are, unless they are equal."""
         if np.array_equal(self.offsets, other.offsets) and np.array_equal(
             self.characters, other.characters
         ):
             return self, None
+        # Keys that refer to a table are mostly among its own, and both were sorted.
+        short, long = sorted((other, self), key=len)
+        positions = np.empty(len(short), np.int32)
+        if _match(tuple(long.strings()), tuple(short.strings()), positions):
+            if long is self:
+                return self, positions
+            moves = np.full(len(other), -1, np.int32)
+            moves[positions] = np.arange(len(self), dtype=np.int32)
+            new = np.flatnonzero(moves < 0)
+            moves[new] = np.arange(len(self), len(other))
+            return Texts(other.spans(), np.concatenate([positions, new])), moves
         numbering = TextNumbering(max(len(self), len(other)))
         for texts in (self, other):
             positions = np.empty(len(texts), np.int32)
