@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tensorcomp.errors import OutOfRangeError, TooLargeError
-from tensorcomp.kernels import contraction, conversion, jit, lowering, ranges, threads  # noqa: F401
+from tensorcomp.kernels import contraction, conversion, jit, ranges, threads
 from tensorcomp.kernels.choice import Extents, kernel_for
 from tensorcomp.kernels.contraction import contract, densified, divide, entries, sum_out
 from tensorcomp.kernels.tensor import Dense, Sparse
@@ -20,6 +20,11 @@ from tests.tensors import (
 )
 
 COMPILED = ["real", "min-sum", "boolean"]
+
+
+@pytest.fixture(autouse=True)
+def compiled():
+    jit.worth_compiling(np.inf)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from tests.tensors import (
     random_array,
     slow_einsum,
 )
-from tests.test_contraction import interpreted, peak_bytes  # noqa: F401
+from tests.test_contraction import compiled, interpreted, peak_bytes  # noqa: F401
 
 NUMPY_CASES = [
     ("ij,jk", (2, 3), (3, 4)),

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from tensorcomp import Table, TensorcompError
-from tensorcomp.kernels import jit, lowering, threads  # noqa: F401
+from tensorcomp.kernels import conversion, jit, ranges, threads
 from tensorcomp.tables import columns
 from tensorcomp.tables.cases import encode_column, read_cases, write_cases
 from tensorcomp.tables.domain import Domain
@@ -32,6 +32,11 @@ KEYS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def compiled():
+    jit.worth_compiling(np.inf)
+
+
 @pytest.fixture(params=FRAMES)
 def backend(request):
     return request.param
@@ -40,7 +45,7 @@ def backend(request):
 @pytest.fixture(params=["plain", "compiled"])
 def either_way(request, monkeypatch):
     if request.param == "plain":
-        for module in (jit, columns):
+        for module in (jit, columns, conversion, ranges):
             monkeypatch.setattr(module, "worth_compiling", lambda work: False)
 
 
