@@ -14,6 +14,7 @@ from tensorcomp.errors import (
     UndefinedCompositionError,
 )
 from tensorcomp.expressions.parser import parse
+from tensorcomp.formats import read_cases, read_table
 from tensorcomp.model import Model, load, load_evidence
 from tensorcomp.queries.variables import Likelihood
 from tensorcomp.semifields import Semifield
@@ -39,6 +40,8 @@ __all__ = [
     "load",
     "load_evidence",
     "parse",
+    "read_cases",
+    "read_table",
     "redundant_terms",
     "simplify",
 ]
