@@ -45,13 +45,17 @@ def read(
 
 def write(composition: Composition, path: FilePath, *, dialect: str | None = None) -> None:
     """Save a valid model. A failure leaves any old file as it was."""
-    module = _module(path, dialect)
-    if not hasattr(module, "write"):
+    require_writable(path)
+    _module(path, dialect).write(composition, Path(path), *filter(None, (dialect,)))
+
+
+def require_writable(path: FilePath) -> None:
+    """Refuse a name whose extension is no format that can be written."""
+    if not hasattr(_module(path, None), "write"):
         raise FormatError(
             f"{path}: {extension(path)} files are read but not written. "
             "Save as .tcz, .bif, .xmlbif or .uai."
         )
-    module.write(composition, Path(path), *filter(None, (dialect,)))
 
 
 def read_evidence(path: FilePath) -> dict[str, int]:

@@ -47,10 +47,10 @@ def _write_rows(batch: Batch, file: IO[bytes]) -> None:
             labels, codes = _texts(map(str, column.labels)), _numbers(column.codes)
         else:
             try:
-                coded = column.cast(pa.string()).dictionary_encode().combine_chunks()
+                coded = pc.dictionary_encode(column).combine_chunks()
+                labels, codes = coded.dictionary.cast(pa.string()), coded.indices
             except pa.ArrowException:
                 raise FormatError(f"CSV can't hold {name!r}, of type {column.type}.") from None
-            labels, codes = coded.dictionary, coded.indices
         if pc.match_substring_regex(labels, '[,;|\t"\r\n]|^$').true_count:
             quoting = "needed"  # This quotes all text.
         columns.append(guarded(labels).take(codes))

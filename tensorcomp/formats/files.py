@@ -10,7 +10,7 @@ import os
 import stat
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -156,8 +156,19 @@ def _space_near_middle(text: str, start: int, stop: int) -> int | None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file to write, which takes the place of `path` only once it is whole and on disk."""
+def replacing(path: Path) -> Iterator[Any]:
+    """A file for bytes, which takes the place of `path` only once it is whole and on disk.
+
+    It is gzipped if the name says so.
+    """
+    with _draft(path) as file:
+        packed = path.suffix.lower() == ".gz"
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as stream:
+            yield stream
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[IO[bytes]]:
     if path.exists() and not path.is_file():  # A pipe or a device can't be replaced.
         with open(path, "wb") as file:
             yield file
@@ -180,20 +191,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, pieces: Iterable[Any]) -> None:
-    """Replace a file with the content of some buffers, gzipped if its name says so."""
-    with replacing(path) as file:
-        if path.suffix.lower() == ".gz":
-            with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-                packed.writelines(pieces)
-        else:
-            file.writelines(pieces)
-
-
 def write_text(path: Path, pieces: Iterable[str]) -> None:
     """Replace a file with text in UTF-8."""
     try:
-        write_bytes(path, map(str.encode, pieces))
+        with replacing(path) as file:
+            file.writelines(map(str.encode, pieces))
     except UnicodeEncodeError as error:
         raise FormatError(f"{path}: a name is not valid Unicode ({error.reason}).") from None
 

@@ -6,7 +6,6 @@ import json
 import math
 import struct
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,8 @@ from tensorcomp.composition import Composition
 from tensorcomp.errors import FormatError, TensorcompError
 from tensorcomp.expressions.parser import parse
 from tensorcomp.formats import labels
-from tensorcomp.formats.files import on_host, read_bytes, write_bytes
+from tensorcomp.formats.files import on_host, read_bytes, replacing
+from tensorcomp.kernels.codes import code_type
 from tensorcomp.kernels.contraction import coalesced
 from tensorcomp.kernels.memory import ALWAYS_FITS, default_limit, require_memory
 from tensorcomp.kernels.tensor import Dense, Sparse, Tensor
@@ -46,15 +46,12 @@ def write(composition: Composition, path: Path) -> None:
     text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
     text += b" " * (-len(text) % _ALIGNMENT)
     preamble = _PREAMBLE.pack(_MAGIC, VERSION, len(text), writer.size)
-    write_bytes(path, _summed([preamble, text, *writer.pieces]))
-
-
-def _summed(pieces: list[Any]) -> Iterator[Any]:
     checksum = 0
-    for piece in pieces:
-        checksum = zlib.crc32(piece, checksum)
-        yield piece
-    yield _CHECKSUM.pack(checksum)
+    with replacing(path) as file:
+        for piece in (preamble, text, *writer.pieces):
+            checksum = zlib.crc32(piece, checksum)
+            file.write(piece)
+        file.write(_CHECKSUM.pack(checksum))
 
 
 class _Writer:
@@ -224,7 +221,8 @@ class _Reader:
                 _require(column.dtype.kind == "u", "coordinates are unsigned")
                 _require(len(column) == len(values), "each entry has coordinates")
                 _require(not len(column) or int(column.max()) < size, "coordinates are in range")
-            tensor = Sparse(axes, shape, tuple(c.astype(np.intp) for c in columns), values, True)
+            kind = code_type(max(shape, default=0))
+            tensor = Sparse(axes, shape, tuple(c.astype(kind) for c in columns), values, True)
             _require(_ascending(tensor), "entries are in ascending order")
         else:
             tensor = Dense(axes, values.reshape(shape))

@@ -33,7 +33,7 @@ from tensorcomp.formats.export import unguarded
 from tensorcomp.formats.files import MAX_RATIO, FileTooLargeError
 from tensorcomp.kernels.memory import format_bytes
 
-BATCH_ROWS = 2**15
+BATCH_ROWS, _BATCH_CELLS = 2**16, 2**20
 FREE_EXPANSION = 500 * 10**6
 _HEADER_ROWS = 50
 """The header is among this many first rows."""
@@ -83,10 +83,12 @@ class Records:
         self.is_text = not self._starts_with(b"PAR1")
         self.semicolons = False
         """Whether there are signs of a locale that writes 1.234 for a thousand and more."""
+        self.columns: list[str] = []
+        """Their names, once reading has begun."""
         self._names = names
         self._folded: dict[str, list[str]] = {}
         for name in names:
-            self._folded.setdefault(_normal(name).casefold(), []).append(name)
+            self._folded.setdefault(normal(name).casefold(), []).append(name)
 
     def fault(self, cause: str) -> FormatError:
         return FormatError(f"{self.name}: {cause}")
@@ -107,7 +109,7 @@ class Records:
             reader = parquet.ParquetFile(self.file)
             kept = [n for n in reader.schema_arrow.names if not n.startswith("__index_level_")]
             names = self._spelled(kept)
-            for batch in reader.iter_batches(BATCH_ROWS, columns=kept):
+            for batch in reader.iter_batches(_batch_rows(len(kept)), columns=kept):
                 yield pa.table(batch.columns, names)
             if not reader.metadata.num_rows:
                 yield reader.schema_arrow.empty_table().select(kept).rename_columns(names)
@@ -144,7 +146,7 @@ class Records:
                     escapechar='"',
                     null_padding=True,
                 )
-                for batch in stack.enter_context(rows.to_arrow_reader(BATCH_ROWS)):
+                for batch in stack.enter_context(rows.to_arrow_reader(_batch_rows(columns))):
                     if batch.column(0)[-1].as_py() == _END:
                         yield batch[:-1]
                         return
@@ -251,13 +253,18 @@ class Records:
     def _spelled(self, columns: list[str]) -> list[str]:
         names = []
         for column in columns:
-            alike = self._folded.get(_normal(column).casefold(), [])
+            alike = self._folded.get(normal(column).casefold(), [])
             takes = column not in self._names and len(alike) == 1 and alike[0] not in columns
             names.append(alike[0] if takes else column)
         if len(set(names)) < len(names):
             twice = Counter(names).most_common(1)[0][0]
             raise self.fault(f"two columns are named {twice!r}. The file needs a row of names.")
+        self.columns = names
         return names
+
+
+def _batch_rows(columns: int) -> int:
+    return min(max(_BATCH_CELLS // max(columns, 1), 2**11), BATCH_ROWS)
 
 
 def any_filled(columns: list[Any]) -> Any:
@@ -280,13 +287,13 @@ def _cleaned(column: pa.Array) -> pa.DictionaryArray:
     def clean(labels: pa.Array) -> pa.Array:
         labels = unguarded(pc.utf8_trim_whitespace(labels))
         if pc.string_is_ascii(labels).false_count:
-            labels = pa.array([_normal(label) for label in labels.to_pylist()], labels.type)
+            labels = pa.array([normal(label) for label in labels.to_pylist()], labels.type)
         return pc.if_else(pc.equal(labels, ""), None, labels)
 
     return relabelled(column, clean)
 
 
-def _normal(text: str) -> str:
+def normal(text: str) -> str:
     """With accents composed, which is how everything but macOS stores them."""
     return unicodedata.normalize("NFC", text.strip())
 

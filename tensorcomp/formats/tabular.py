@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorcomp.errors import TensorcompError, unknown
-from tensorcomp.formats.records import Records, any_filled, relabelled
+from tensorcomp.formats.records import Records, any_filled, normal, relabelled
 from tensorcomp.semifields import Semifield
 from tensorcomp.tables.table import Table
 
@@ -20,17 +20,30 @@ _GROUPING = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f'’"
 
 
-def whole(records: Records, columns: Sequence[str] | None = None) -> pa.Table:
-    """All rows that aren't empty, in plain columns. By default, every column."""
+def whole(records: Records, columns: Sequence[str] = (), ignored: Sequence[str] = ()) -> pa.Table:
+    """All rows that aren't empty, in some columns, which by default are all but those ignored."""
     parts = []
     for part in records:
-        for name in columns or ():
-            if name not in part.column_names:
-                raise records.fault(str(unknown("column", name, part.column_names)))
+        for name in (*columns, *ignored):
+            if name not in records.columns:
+                raise records.fault(str(unknown("column", name, records.columns)))
         if records.is_text and not (filled := any_filled(part.columns)).to_numpy().all():
             part = part.filter(filled)
-        parts.append(part.select(list(dict.fromkeys(columns))) if columns else part)
+        kept = dict.fromkeys(columns or records.columns)
+        parts.append(part.select([name for name in kept if name not in ignored]))
     return joined(records, parts)
+
+
+def as_text(records: Records, frame: pa.Table, columns: Sequence[str]) -> pa.Table:
+    """Some columns of Parquet as text, so that their labels align with those of CSV."""
+    for name in columns:
+        try:
+            frame = frame.set_column(
+                frame.column_names.index(name), name, frame[name].cast("string")
+            )
+        except pa.ArrowException:
+            raise records.fault(f"{name!r} holds {frame[name].type}, which is no label.") from None
+    return frame
 
 
 def joined(records: Records, parts: Iterable[pa.Table]) -> pa.Table:
@@ -125,7 +138,7 @@ def cases(records: Records, states: Mapping[str, Sequence[Hashable]]) -> Iterato
     warned = not records.is_text
     for part in records:
         for k, name in enumerate(part.column_names):
-            if records.is_text and name in states:
+            if records.is_text and not isinstance(states.get(name, range(0)), range):
                 part = part.set_column(k, name, _restored(part[name], states[name]))
         if not warned and not any_filled(part.columns).to_numpy().all():
             warned = True
@@ -136,18 +149,21 @@ def cases(records: Records, states: Mapping[str, Sequence[Hashable]]) -> Iterato
         yield part
 
 
+def _plain(label: str) -> str:
+    if label.lower() in ("true", "false"):
+        return label.lower()
+    return label[:-2] if re.fullmatch(r"-?\d+\.0", label) else label
+
+
 def _restored(column: Any, states: Sequence[Hashable]) -> Any:
     """A column without what programs do to labels: 1 saved as 1.0, and true as TRUE or True."""
     known = {state for state in states if isinstance(state, str)}
-    truths = {state.lower(): state for state in known if state.lower() in ("true", "false")}
-    if len(truths) < sum(state.lower() in truths for state in known):
-        truths = {}
+    spellings: dict[str, list[str]] = {}
+    for state in known:
+        spellings.setdefault(_plain(normal(state)), []).append(state)
 
     def restore(label: str) -> str:
-        if label in known:
-            return label
-        if re.fullmatch(r"-?\d+\.0", label) and label[:-2] in known:
-            return label[:-2]
-        return truths.get(label.lower(), label)
+        alike = spellings.get(_plain(label), [])
+        return alike[0] if len(alike) == 1 and label not in known else label
 
     return relabelled(column, lambda labels: pa.array(map(restore, labels.to_pylist()), "string"))
