@@ -25,3 +25,19 @@ def data():
             pytest.fail(f"CI needs the public data in {DATA}")
         pytest.skip("the public data is not beside the repository")
     return DATA
+
+
+@pytest.fixture(params=["arrays", "stepwise", "tape"])
+def executor(request, monkeypatch):
+    """Steer queries to one executor: NumPy and uncompiled kernels, compiled steps, or tapes."""
+    from tensorcomp.execution import choices, runner
+    from tensorcomp.kernels import choice, jit
+
+    monkeypatch.setattr(jit, "_interpreted", -1e300 if request.param == "arrays" else 1e300)
+    if request.param == "stepwise":
+        monkeypatch.setattr(choice, "TINY", 0)
+        monkeypatch.setattr(runner.Runner, "new_tape", lambda *_, **__: None)
+    if request.param == "tape":
+        monkeypatch.setattr(runner, "_FEWEST_STEPS", 0)
+        monkeypatch.setattr(choices, "_WORTH_RECORDING", 0)
+    return request.param

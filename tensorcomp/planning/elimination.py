@@ -163,7 +163,7 @@ def path_from_order(network: Network, order: Sequence[int]) -> Path:
     Indices that `order` leaves out come after it.
     """
     sizes = network.sizes
-    ranked = [i for i in dict.fromkeys([*order, *sizes]) if i not in network.output]
+    ranked = [i for i in dict.fromkeys([*order, *sizes]) if i in sizes and i not in network.output]
     last = len(ranked)
     rank = dict(zip(ranked, range(last)))
     extents = [float(sizes[index]) for index in ranked]

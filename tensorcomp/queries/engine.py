@@ -23,6 +23,7 @@ from tensorcomp.planning.network import Network, cells
 from tensorcomp.planning.schedule import Limits, schedule
 from tensorcomp.planning.search import Optimize, Order
 from tensorcomp.queries.interpretation import Interpretation, Source
+from tensorcomp.queries.strategies import is_strategy, strategy_runner
 from tensorcomp.queries.variables import Variables
 from tensorcomp.semifields import LOG, LOGARITHMIC, SUM_PRODUCT
 
@@ -91,7 +92,9 @@ class Engine:
             if not options and runner is None and len(output) < 2 and self._has_shortcut():
                 assert self._shortcut is not None and self._shortcut.tape is not None
                 self.cache.put(key, True, 60 * len(findings.states))
-                return self._shortcut.tape.run(findings, output[0] if output else 0)
+                return self._shortcut.tape.run(
+                    findings, output[0] if output else len(self.everything)
+                )
             return self._solve(key, Request.of(output, None, findings), findings, options)
         except OutOfRangeError:
             return self.logarithmic.marginal(output, findings.logarithmic(), options)
@@ -120,6 +123,8 @@ class Engine:
 
     def runner(self, request: Request, limits: Limits, runs: float) -> Runner:
         """Plan a request that is expected to run `runs` times."""
+        if is_strategy(limits.optimize):
+            return strategy_runner(self.source, request, limits, runs)
         tensors = self.source.operands(request.need)
         network = Network.of(tensors, request.output, self.semifield.zero, request.picked)
         planned = schedule(network, limits, request.weighted, request.sets, runs=runs).fitted()
@@ -234,7 +239,7 @@ class Engine:
 
     @cached_property
     def _whole(self) -> Request:
-        return Request((), tuple((index,) for index in self.everything), (), self.everything)
+        return Request((), (*((index,) for index in self.everything), ()), (), self.everything)
 
     def _quick_cost(self, picked: Indices) -> float:
         """The cells of the cliques of the whole model, by one elimination order."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from tensorcomp.algebra.formula import Formula
@@ -20,6 +20,7 @@ from tensorcomp.planning.schedule import Limits
 from tensorcomp.planning.search import Given
 from tensorcomp.queries.engine import REPEATS, Engine, Request
 from tensorcomp.queries.interpretation import Interpretation, Operand
+from tensorcomp.queries.strategies import StrategyRunner, is_strategy
 from tensorcomp.queries.variables import Evidence
 from tensorcomp.semifields import Array
 from tensorcomp.tables.table import Table
@@ -46,12 +47,11 @@ class MarginalPlan(Plan):
         self._request = Request.of(output, None, Findings(dict.fromkeys(observed, 0), {}))
         need = tuple(dict.fromkeys(output + observed))
         self.formula = Formula(source.reducer, need, names, tables, engine.variables.semifield)
-        symbols = table_names(tables)
-        operands = [_name(each, symbols) for each in source.paired(source.reducer.summand(need))]
         try:
             runner = engine.runner(self._request, limits, REPEATS)
         except OutOfRangeError:
             runner = engine.logarithmic.runner(self._request, limits, REPEATS)
+        operands = operand_names(runner, source, need, tables)
         asked = ", ".join(name_text(names[index]) for index in need)
         super().__init__(runner, names, operands, f"m({asked}) = {self.formula}")
 
@@ -122,12 +122,24 @@ class MarginalPlan(Plan):
         )
 
     def _limits(self) -> Limits:
+        if is_strategy(self._schedule.limits.optimize):
+            return self._schedule.limits
         return self._schedule.limits._replace(optimize=Given(self._schedule.path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         planned = self._schedule.limits
         limits = planned if isinstance(planned.optimize, str) else self._limits()
         return MarginalPlan, (self._engine, self._output, self._observed, limits, self._tables)
+
+
+def operand_names(
+    runner: Runner, source: Interpretation, need: Collection[int], tables: Sequence[str | None]
+) -> list[str]:
+    """What a plan calls each of a runner's tables."""
+    symbols = table_names(tables)
+    if isinstance(runner, StrategyRunner):
+        return [_name(each, symbols) for each in runner.operands]
+    return [_name(each, symbols) for each in source.paired(source.reducer.summand(need))]
 
 
 def _name(operand: Operand, symbols: Sequence[str]) -> str:

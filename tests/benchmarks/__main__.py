@@ -51,4 +51,5 @@ def main():
         arguments.save.write_text(json.dumps(saved | results, indent=1))
 
 
-main()
+if __name__ == "__main__":
+    main()
