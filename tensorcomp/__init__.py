@@ -15,7 +15,8 @@ from tensorcomp.errors import (
 )
 from tensorcomp.expressions.parser import parse
 from tensorcomp.formats import read_cases, read_table
-from tensorcomp.model import Model, load, load_evidence
+from tensorcomp.learning.fitting import fit
+from tensorcomp.model import Model, check, load, load_evidence
 from tensorcomp.queries.variables import Likelihood
 from tensorcomp.semifields import Semifield
 from tensorcomp.tables.table import Table
@@ -32,10 +33,12 @@ __all__ = [
     "TensorcompError",
     "TooLargeError",
     "UndefinedCompositionError",
+    "check",
     "einsum",
     "einsum_backend",
     "einsum_plan",
     "equivalent",
+    "fit",
     "formula",
     "load",
     "load_evidence",

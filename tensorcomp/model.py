@@ -15,7 +15,7 @@ from tensorcomp.expressions.expression import Expression, abridged
 from tensorcomp.expressions.parser import parse
 from tensorcomp.planning.schedule import MAX_OPERATIONS
 from tensorcomp.planning.search import Optimize
-from tensorcomp.queries import batches, information, marginals, sampling
+from tensorcomp.queries import audits, batches, information, marginals, sampling
 from tensorcomp.queries.engine import Engine, Options
 from tensorcomp.queries.explanations import Explainer, Explanation
 from tensorcomp.queries.interpretation import Interpretation
@@ -276,6 +276,19 @@ class Model:
         need = range(len(names.names)) if variables is None else names.indices(variables)
         return Formula(self._reducer, need, names.names, self._table_names, names.semifield)
 
+    def consistency(
+        self, *, tolerance: float = 1e-9, **options: Unpack[Options]
+    ) -> audits.Consistency:
+        """How far each table is from the model's own marginal on its variables.
+
+        ▷ keeps its left side, so a later table is overridden where it disagrees with earlier ones.
+
+        Args:
+            tolerance: The relative difference up to which two cells count as equal.
+        """
+        tensors, names = self._aligned.tensors, self._table_names
+        return audits.consistency(self._engine, tensors, names, tolerance, options)
+
     def plan(
         self,
         variables: Names,
@@ -291,7 +304,9 @@ class Model:
             observed: The variables on which there will be evidence.
             optimize: "auto"; an elimination heuristic ("weighted-min-fill", "min-fill",
                 "min-size"); a name or an optimizer of opt_einsum's or cotengra's; a path in
-                opt_einsum's form; or a list of variables to sum out in that order.
+                opt_einsum's form; a list of variables to sum out in that order; or one of the
+                paper's orders ("materialised", "alpha-beta", "graphical", "backtracking",
+                "boolean", "unreduced").
             memory_limit: Bytes for intermediates. Variables are sliced until the plan fits. By
                 default, three quarters of the memory available.
             max_operations: The cost from which a plan is refused.
@@ -363,6 +378,26 @@ def compose(left: Table | Model, right: Table | Model) -> Model:
     if not isinstance(right, Table | Model):
         return NotImplemented
     return Model._of(Pending.of(*(x if isinstance(x, Table) else x._source for x in (left, right))))
+
+
+def check(
+    expression: str | Expression | Model, tables: Iterable[Table] | None = None
+) -> audits.Validity:
+    """Which compositions are undefined on some tables, and at which tuples. It is true if none.
+
+    >>> report = check("B > BD", [Table([1, 1], "B"), Table([[1, 1], [0, 0]], ["B", "D"])])
+    >>> report.valid, report[0].tuples
+    (False, [{'B': 1}])
+
+    Args:
+        expression: An expression or its text, or a model made with `>>`, which has its tables.
+        tables: One for each term, in order.
+    """
+    model = expression
+    if not isinstance(model, Model):
+        model = Model._of(Composition.of(parse(model), () if tables is None else tables))
+    source = Interpretation(model._reducer, model._aligned.tensors, model._source.semifield)
+    return audits.validity(source, model.expression, model._variables)
 
 
 def load(

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+import tensorcomp as tc
+
 PRIME = 2**61 - 1
 SIZES = {"A": 2, "B": 3, "C": 2, "D": 2, "E": 2, "F": 2, "G": 2, "X": 2, "Z": 2}
 
@@ -156,3 +158,15 @@ def valid_cases(random, field, count, zeros=0.2, most=6):
 
 def array(f):
     return np.array([float(x) for x in f.cells.values()]).reshape([SIZES[v] for v in f.scheme])
+
+
+def tables_of(tables, semifield="sum-product", sparse=False):
+    """The product's tables for some distributions."""
+    made = [tc.Table(array(f), list(f.scheme), semifield=semifield) for f in tables]
+    if sparse:
+        return [tc.Table(t.to_sparse(), t.variables, semifield=semifield) for t in made]
+    return made
+
+
+def model_of(expression, tables, semifield="sum-product", sparse=False):
+    return tc.Model(text(expression), tables_of(tables, semifield, sparse))
