@@ -1,0 +1,1 @@
+"""Learning a model from a frame of cases: its tables, and its expression."""

@@ -1,0 +1,154 @@
+"""Cases to learn from, and counting them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from tensorcomp.errors import TensorcompError, unknown
+from tensorcomp.kernels.contraction import coalesced
+from tensorcomp.kernels.tensor import Indices, Sparse, Tensor
+from tensorcomp.semifields import SUM_PRODUCT, Array
+from tensorcomp.tables.cases import recode
+from tensorcomp.tables.columns import encode_column, wrap_frame
+from tensorcomp.tables.domain import Domain
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Weighted rows. A variable's index is its position in `domains`."""
+
+    domains: dict[str, Domain]
+    codes: Array
+    """int32, of shape (variables, rows): the position of each state, or -1 for an empty cell."""
+    weights: Array | None = None
+    """Positive. None if all are 1."""
+
+    def __len__(self) -> int:
+        return self.codes.shape[1]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [domain.size for domain in self.domains.values()]
+
+    @cached_property
+    def gapped(self) -> set[int]:
+        """The variables that have an empty cell."""
+        return set(np.flatnonzero(self.codes.min(axis=1, initial=0) < 0).tolist())
+
+    def shape(self, scope: Indices) -> tuple[int, ...]:
+        return tuple([self.sizes[index] for index in scope])
+
+    def part(self, rows: Array) -> Sample:
+        """The rows that a mask selects."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Sample(self.domains, self.codes.compress(rows, axis=1), weights)
+
+    def distinct(self) -> Sample:
+        """Each different row once, with the weight of all its copies."""
+        cells = np.ascontiguousarray(self.codes.T, np.min_scalar_type(-max(self.sizes)))
+        rows = cells.view(np.dtype((np.void, cells.strides[0]))).ravel()
+        _, first, copies = np.unique(rows, return_index=True, return_inverse=True)
+        weights = np.bincount(copies, self.weights).astype(float)
+        return Sample(self.domains, self.codes.take(first, axis=1), weights)
+
+    def counts(self, scope: Indices) -> Array:
+        """The weight of each tuple of states, among the rows that have all of `scope`."""
+        columns, weights = self._observed(scope)
+        shape = self.shape(scope)
+        narrow = math.prod(shape) < 2**31
+        cells = np.zeros(len(self), np.int32) if not scope else columns[0]
+        for column, size in zip(columns[1:], shape[1:]):
+            cells = np.multiply(cells, size, dtype=np.int32 if narrow else np.int64)
+            cells += column
+        return np.bincount(cells, weights, math.prod(shape)).astype(float).reshape(shape)
+
+    def sparse_counts(self, scope: Indices) -> Tensor:
+        """The same, in memory that grows with the rows and not with the tuples."""
+        columns, weights = self._observed(scope)
+        weights = np.ones(len(columns[0])) if weights is None else weights
+        return coalesced(Sparse(scope, self.shape(scope), columns, weights, False), SUM_PRODUCT)
+
+    def _observed(self, scope: Indices) -> tuple[tuple[Array, ...], Array | None]:
+        columns = tuple([self.codes[index] for index in scope])
+        if self.gapped.isdisjoint(scope):
+            return columns, self.weights
+        rows = np.flatnonzero(np.minimum.reduce(columns) >= 0)
+        weights = None if self.weights is None else self.weights[rows]
+        return tuple([column[rows] for column in columns]), weights
+
+
+def read_sample(
+    frame: Any,
+    variables: Sequence[str] | None,
+    weights: Any,
+    states: Mapping[str, Iterable[Hashable]],
+    hidden: Mapping[str, int | Iterable[Hashable]],
+) -> Sample:
+    """Some variables of a frame, by default every column but that of the weights."""
+    for name, given in (("states", states), ("hidden", hidden)):
+        if not isinstance(given, Mapping):
+            raise TensorcompError(f"`{name}` must map variables to their states, not {given!r}.")
+    wrapped = wrap_frame(frame)
+    columns = {str(column): column for column in wrapped.columns}
+    if len(columns) < len(wrapped.columns):
+        raise TensorcompError("The frame has two columns whose names are the same as text.")
+    if isinstance(weights, str):
+        if weights not in columns:
+            raise unknown("column", weights, columns, " of weights")
+        weights = wrapped.get_column(columns.pop(weights)).to_numpy()
+    variables = list(columns if variables is None else variables)
+    if not variables or not len(wrapped):
+        raise TensorcompError("There is nothing to learn from: no rows, or no variables.")
+    for name in hidden:
+        if name in columns:
+            raise TensorcompError(f"{name!r} is a column, so it is not hidden. Drop the column.")
+        if name not in variables:
+            raise TensorcompError(f"The hidden variable {name!r} must be in an `expression`.")
+    domains, codes = {}, np.empty((len(variables), len(wrapped)), np.int32)
+    for name, row in zip(variables, codes):
+        if name in hidden:
+            domains[name], row[:] = _hidden_domain(hidden[name], name), -1
+        elif name not in columns:
+            error = unknown("column", name, columns)
+            raise type(error)(f"{error} If it is hidden, pass hidden={{{name!r}: 2}} or the like.")
+        else:
+            domains[name], row[:] = encode_column(wrapped.get_column(columns[name]))
+            if name in states:
+                found, domains[name] = domains[name], Domain.of(states[name], name)
+                recode(found, row, domains[name], name, row)
+        if domains[name].size < 1:
+            raise TensorcompError(f"{name!r} is empty in every row. Drop it, or give its `states`.")
+    return weighted(Sample(domains, codes), weights)
+
+
+def weighted(sample: Sample, weights: Any) -> Sample:
+    """A sample with a user's weights, checked, and without the rows whose weight is 0."""
+    if weights is None:
+        return sample
+    try:
+        weights = np.array(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise TensorcompError(f"The weights must be numbers: {error}.") from error
+    if weights.shape != (len(sample),):
+        raise TensorcompError(
+            f"There are {len(sample):,} rows, but the weights have the shape {weights.shape}."
+        )
+    SUM_PRODUCT.check(weights, "The column of weights")
+    if not 0 < weights.sum() < math.inf:
+        raise TensorcompError("The weights are all zero, or their sum is too large for a float.")
+    sample = Sample(sample.domains, sample.codes, weights)
+    return sample if weights.all() else sample.part(weights > 0)
+
+
+def _hidden_domain(states: Any, name: str) -> Domain:
+    domain = Domain.unlabelled(states) if isinstance(states, Integral) else Domain.of(states, name)
+    if not domain.size:
+        raise TensorcompError(f"The hidden variable {name!r} needs at least one state.")
+    return domain
