@@ -13,6 +13,7 @@ from tensorcomp.algebra.reduction import Reducer
 from tensorcomp.composition import Composition, Pending
 from tensorcomp.expressions.expression import Expression, abridged
 from tensorcomp.expressions.parser import parse
+from tensorcomp.formats import neighbours
 from tensorcomp.planning.schedule import MAX_OPERATIONS
 from tensorcomp.planning.search import Optimize
 from tensorcomp.queries import audits, batches, information, marginals, sampling
@@ -67,6 +68,16 @@ class Model:
     def from_factors(cls, tables: Iterable[Table]) -> Model:
         """The plain product of some tables, as in a Markov network. Nothing is normalised."""
         return cls._of(Composition.product(tables))._checked()
+
+    @classmethod
+    def from_pgmpy(cls, network: Any) -> Model:
+        """A copy of a `DiscreteBayesianNetwork` of pgmpy's."""
+        return cls._of(neighbours.from_pgmpy(network))
+
+    @classmethod
+    def from_pyagrum(cls, network: Any) -> Model:
+        """A copy of a `BayesNet` of pyAgrum's."""
+        return cls._of(neighbours.from_pyagrum(network))
 
     @classmethod
     def _of(cls, source: Composition | Pending) -> Model:
@@ -325,6 +336,14 @@ class Model:
     def save(self, path: str | os.PathLike[str], *, dialect: str | None = None) -> None:
         """Write the model in the format that the extension names. `.tcz` holds any model whole."""
         formats.write(self._checked()._composition, path, dialect=dialect)
+
+    def to_pgmpy(self) -> Any:
+        """A `DiscreteBayesianNetwork` with the same posteriors, or else a `FormatError`."""
+        return neighbours.to_pgmpy(self._checked()._composition)
+
+    def to_pyagrum(self) -> Any:
+        """A `BayesNet` with the same posteriors, or else a `FormatError`."""
+        return neighbours.to_pyagrum(self._checked()._composition)
 
     @cached_property
     def _composition(self) -> Composition:
