@@ -36,7 +36,7 @@ def _slot(edges: Array, u: int, v: int) -> int:
 
 @inline
 def _connect(edges: Array, links: Array, nodes: Array, used: int, u: int, v: int) -> int:
-    """Add an edge. A link is (neighbour, next link); a node is (first link, degree, gone)."""
+    """Add an edge. A link is (neighbour, next); a node is (first link, degree, gone, rescored)."""
     edges[_slot(edges, u, v)] = (min(u, v) << 31) + max(u, v)
     links[used, 0], links[used, 1] = v, nodes[u, 0]
     links[used + 1, 0], links[used + 1, 1] = u, nodes[v, 0]
@@ -76,24 +76,24 @@ def _rescore(scores: Array, winners: Array, u: int, score: float) -> None:
 @Kernel
 def _eliminate(
     starts: Array, indices: Array, sizes: Array, noise: Array, heuristic: int, room: int
-) -> tuple[Array, float]:
-    """An order of all variables and the cells of its cliques, or -1 if `room` edges are too few.
+) -> tuple[Array, float, int]:
+    """An order, the cells of its cliques or -1 if `room` edges are too few, and the effort spent.
 
     The last scope is the output, whose variables come last. `noise` scales each one's score.
     """
     n = len(sizes)
     edges, links = np.zeros(2 * room, np.int64), np.zeros((2 * room, 2), np.int64)
-    nodes, order = np.zeros((n, 3), np.int64), np.zeros(n, np.int64)
+    nodes, order = np.zeros((n, 4), np.int64), np.zeros(n, np.int64)
     around, others = np.zeros(n, np.int64), np.zeros(n, np.int64)
     scores, winners = np.zeros(n), np.zeros(2 * n, np.int64)
-    used, work = 2, 0.0
+    used, work, effort = 2, 0.0, 0
     for scope in range(len(starts) - 1):
         for p in range(starts[scope], starts[scope + 1]):
             for q in range(starts[scope], p):
                 if not edges[_slot(edges, indices[p], indices[q])]:
                     used = _connect(edges, links, nodes, used, indices[p], indices[q])
                     if used == len(links):
-                        return order, -1.0
+                        return order, -1.0, effort
     for u in range(n):
         winners[n + u] = around[u] = u
     for p in range(starts[-2], starts[-1]):
@@ -105,6 +105,7 @@ def _eliminate(
             score = 1e200 * nodes[u, 1] if noise[u] else _NEVER
             if noise[u] and nodes[u, 1] <= _WIDEST:
                 fill, size = 0.0, float(sizes[u])
+                effort += 20 + nodes[u, 1] * (nodes[u, 1] // 2 if heuristic < 2 else 1)
                 for i in range(_neighbours(links, nodes, u, others)):
                     size *= sizes[others[i]]
                     for j in range(i if heuristic < 2 else 0):
@@ -117,17 +118,28 @@ def _eliminate(
         u = order[turn] = winners[1]
         nodes[u, 2] = 1
         _rescore(scores, winners, u, np.inf)
-        changed, size = _neighbours(links, nodes, u, around), float(sizes[u])
-        for i in range(changed):
+        changed = degree = _neighbours(links, nodes, u, around)
+        size = float(sizes[u])
+        for i in range(degree):
             nodes[around[i], 1] -= 1
+            nodes[around[i], 3] = turn + 1
             size = min(size * sizes[around[i]], 1e280)
-            for j in range(i if changed <= _WIDEST else 0):
-                if not edges[_slot(edges, around[i], around[j])]:
-                    used = _connect(edges, links, nodes, used, around[i], around[j])
+        for i in range(degree if degree <= _WIDEST else 0):
+            for j in range(i):
+                v, w = around[i], around[j]
+                if not edges[_slot(edges, v, w)]:
+                    used = _connect(edges, links, nodes, used, v, w)
                     if used == len(links):
-                        return order, -1.0
+                        return order, -1.0, effort
+                    # The new edge is one less to fill in for whatever lies next to both its ends.
+                    v, w = (v, w) if nodes[v, 1] < nodes[w, 1] else (w, v)
+                    near = heuristic < 2 and nodes[v, 1] <= 2 * _WIDEST
+                    for k in range(_neighbours(links, nodes, v, others) if near else 0):
+                        if nodes[others[k], 3] <= turn and edges[_slot(edges, others[k], w)]:
+                            around[changed], nodes[others[k], 3] = others[k], turn + 1
+                            changed += 1
         work += size
-    return order, work
+    return order, work, effort
 
 
 class Eliminator:
@@ -139,8 +151,9 @@ class Eliminator:
         )
         pairs = sum([len(scope) ** 2 for scope in (*network.scopes, network.output)])
         self._room = 1 << (2 * pairs + 16).bit_length()
-        self.effort = 40 * (pairs + len(self._indices))
-        """Loop iterations of one trial, roughly."""
+        self._iterations = 5 * (pairs + len(self._indices))
+        self.effort = 0
+        """Loop iterations of all trials so far."""
 
     def order(self, heuristic: str = HEURISTICS[0], seed: int = 0) -> tuple[list[int], float]:
         """An order, and the cells of its cliques. A seed other than 0 perturbs the scores."""
@@ -150,8 +163,9 @@ class Eliminator:
         spread = 0.1 * (1 + seed % 7)
         noise = 1 + spread * np.random.default_rng(seed).random(count) if seed else np.ones(count)
         while True:
-            kernel = _eliminate.sized(self.effort // 8)
-            order, work = kernel(*self._graph, noise, HEURISTICS.index(heuristic), self._room)
+            kernel = _eliminate.sized(self._iterations)
+            order, work, effort = kernel(*self._graph, noise, HEURISTICS.index(heuristic), self._room)
+            self.effort += effort + self._iterations + 8000
             if work >= 0:
                 return [self._indices[u] for u in order.tolist()], work
             self._room *= 4

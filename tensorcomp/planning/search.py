@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import count
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorcomp.errors import TensorcompError, unknown
@@ -19,13 +20,13 @@ from tensorcomp.planning.network import Network, Path
 from tensorcomp.planning.program import build_program
 
 _SHARE = 0.25  # Of the time that the runs will take, which the search may take.
-_LONGEST = 12.0  # Seconds of search.
-_HOPELESS = 1e19  # A cost that no search will bring within reach.
+_LONGEST = 10.0  # Seconds of search.
+_HOPELESS = 1e17  # A cost that no search will bring within reach.
 _GREEDY_OPERANDS = 3000
 _EXHAUSTIVE_OPERANDS = 5
 
 # Nominal seconds: an iteration of a compiled loop, a sweep per operand, and Python per operand.
-_ITERATION, _SWEEP, _PYTHON = 1e-9, 5e-7, 2e-5
+_ITERATION, _SWEEP, _PYTHON = 3e-9, 4e-7, 1e-5
 
 
 class Order(NamedTuple):
@@ -70,7 +71,7 @@ def _auto(network: Network, runs: float) -> Path:
     eliminator = Eliminator(network)
     order, work = eliminator.order()
     best = path_from_order(network, order)
-    if runs <= 1 and 3 * work * SECONDS * _SHARE < 4 * _PYTHON * operands:
+    if runs <= 1 and 3 * work * SECONDS * _SHARE < 8 * _PYTHON * operands:
         return best
     cost, spent = path_cost(network, best), 0.0
 
@@ -83,20 +84,23 @@ def _auto(network: Network, runs: float) -> Path:
     def budget() -> float:
         return min(cost * SECONDS * runs * _SHARE, _LONGEST if cost < _HOPELESS else 0.3) - spent
 
-    if operands <= _GREEDY_OPERANDS and (runs > 1 or budget() > 50 * _PYTHON * operands):
+    if operands <= _GREEDY_OPERANDS and (runs > 1 or budget() > 100 * _PYTHON * operands):
         consider(_ask_opt_einsum(network, "greedy"))
         if operands <= _EXHAUSTIVE_OPERANDS:
             consider(_ask_opt_einsum(network, "optimal"))
     # Each round doubles the effort: many orders, and then annealing of the best of them.
     seeds = count(1)
-    effort = 4 * _PYTHON * operands
+    effort = 6 * _PYTHON * operands
     while effort < budget() and effort < 1e-4 * operands**3:
-        trials = max(2, int(effort / 4 / (eliminator.effort * _ITERATION + _PYTHON)))
-        orders = (eliminator.order(HEURISTICS[s % 3], s) for _, s in zip(range(trials), seeds))
-        fresh = path_from_order(network, min(orders, key=lambda found: found[1])[0])
-        sweeps = max(8, int(effort * 3 / 8 / (_SWEEP * operands)))
-        for start, heat in ((fresh, 0.15), (best, 0.3)):
+        until = eliminator.effort + effort * 0.4 / _ITERATION
+        while eliminator.effort < until:
+            seed = next(seeds)
+            order, work = min((order, work), eliminator.order(HEURISTICS[seed % 3], seed), key=itemgetter(1))
+        sweeps = max(8, int(effort * 0.3 / (_SWEEP * operands)))
+        heat = 0.15 if sweeps < 100 else 0.3
+        for start in (best, path_from_order(network, order)):
             consider(anneal(network, start, sweeps, heat, next(seeds)))
+        work *= 2  # So that a later order, nearly as good, gives annealing a new start.
         spent += effort
         effort *= 2
     return best

@@ -28,7 +28,7 @@ def run(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help="by default, all")
-    parser.add_argument("--only", action="append", default=[], help="cases that contain this text")
+    parser.add_argument("--only", action="append", default=[], help="cases that match this pattern")
     parser.add_argument("--save", type=Path, help="a JSON file to add the results to")
     arguments = parser.parse_args()
     harness.FILTERS += arguments.only

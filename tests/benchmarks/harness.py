@@ -4,6 +4,7 @@ A benchmark module has a function for each workload, marked with `@workload`, th
 for each input. Run them with `python -m tests.benchmarks [WORKLOAD...] [--only TEXT]`.
 """
 
+import re
 import statistics
 import time
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ def workload(mean, least):
 
 def wanted(case):
     """Whether the command line's `--only` lets this case run."""
-    return not FILTERS or any(text in case for text in FILTERS)
+    return not FILTERS or any(re.search(pattern, case) for pattern in FILTERS)
 
 
 def once(function):
