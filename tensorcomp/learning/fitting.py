@@ -86,7 +86,7 @@ def fit(
     shape = None if expression is None else parse(expression)
     variables = None if shape is None else shape.frame
     sample = read_sample(frame, variables, weights, states or {}, hidden or {})
-    return estimate(sample, shape or structure(sample, settings), settings)
+    return estimate(sample, shape or structure(sample, settings), settings)[0]
 
 
 def structure(sample: Sample, settings: Settings, given: Indices = ()) -> Expression:
@@ -103,8 +103,8 @@ def structure(sample: Sample, settings: Settings, given: Indices = ()) -> Expres
     return Expression.chain([[names[index] for index in term] for term in terms])
 
 
-def estimate(sample: Sample, expression: Expression, settings: Settings) -> Model:
-    """The model of an expression whose tables fit a sample."""
+def estimate(sample: Sample, expression: Expression, settings: Settings) -> tuple[Model, int]:
+    """The model of an expression whose tables fit a sample, and the passes that it took."""
     numbers = {name: index for index, name in enumerate(sample.domains)}
     scopes = [tuple([numbers[name] for name in term]) for term in expression.terms]
     cells = [math.prod(sample.shape(scope)) for scope in scopes]
@@ -113,7 +113,7 @@ def estimate(sample: Sample, expression: Expression, settings: Settings) -> Mode
             sample.sparse_counts(s) if size > 4 * len(sample) else Dense(s, sample.counts(s))
             for s, size in zip(scopes, cells)
         ]
-        return _model(sample, expression, counts, 0)
+        return _model(sample, expression, counts, 0), 1
     try:
         require_memory(24 * sum(cells), "Fitting these tables")
         if max(map(len, scopes)) > MAX_AXES:
@@ -127,12 +127,12 @@ def estimate(sample: Sample, expression: Expression, settings: Settings) -> Mode
     counts = [Dense(scope, sample.counts(scope)) for scope in scopes]
     if sample.gapped:
         return _expectation_maximisation(sample, expression, counts, settings)
-    return _model(sample, expression, counts, settings.smoothing)
+    return _model(sample, expression, counts, settings.smoothing), 1
 
 
 def _expectation_maximisation(
     sample: Sample, expression: Expression, counts: list[Tensor], settings: Settings
-) -> Model:
+) -> tuple[Model, int]:
     """EM, from the counts of the rows that have all of each term."""
     incomplete = sample.codes.min(axis=0) < 0
     complete, rest = sample.part(~incomplete), sample.part(incomplete).distinct()
@@ -148,7 +148,7 @@ def _expectation_maximisation(
     numbers = {name: index for index, name in enumerate(sample.domains)}
     own, change = [numbers[name] for name in model.variables], math.inf
     with progress(settings.iterations, "EM") as bar:
-        for _ in range(settings.iterations):
+        for done in range(1, settings.iterations + 1):
             engine = model._engine
             factors = [
                 factor.on(tuple([own[index] for index in factor.indices]))
@@ -161,7 +161,7 @@ def _expectation_maximisation(
             pairs = zip(previous.tables, model.tables)
             change = max(np.abs(a._tensor.values - b._tensor.values).sum() / 2 for a, b in pairs)
             if change < settings.tolerance:
-                return model
+                return model, done
             bar.update()
     if settings.tolerance:
         warnings.warn(
@@ -169,7 +169,7 @@ def _expectation_maximisation(
             f"{change:.2g}. Raise `iterations` or `tolerance`.",
             stacklevel=4,
         )
-    return model
+    return model, settings.iterations
 
 
 def _model(

@@ -125,26 +125,26 @@ def read_sample(
                 recode(found, row, domains[name], name, row)
         if domains[name].size < 1:
             raise TensorcompError(f"{name!r} is empty in every row. Drop it, or give its `states`.")
-    return weighted(Sample(domains, codes), weights)
-
-
-def weighted(sample: Sample, weights: Any) -> Sample:
-    """A sample with a user's weights, checked, and without the rows whose weight is 0."""
     if weights is None:
-        return sample
+        return Sample(domains, codes)
+    weights = checked_weights(weights, len(wrapped))
+    return Sample(domains, codes, weights).part(weights > 0)
+
+
+def checked_weights(weights: Any, rows: int) -> Array:
+    """A user's weights as floats."""
     try:
-        weights = np.array(weights, np.float64)
+        weights = np.asarray(weights).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise TensorcompError(f"The weights must be numbers: {error}.") from error
-    if weights.shape != (len(sample),):
+    if weights.shape != (rows,):
         raise TensorcompError(
-            f"There are {len(sample):,} rows, but the weights have the shape {weights.shape}."
+            f"There are {rows:,} rows, but the weights have the shape {weights.shape}."
         )
     SUM_PRODUCT.check(weights, "The column of weights")
     if not 0 < weights.sum() < math.inf:
         raise TensorcompError("The weights are all zero, or their sum is too large for a float.")
-    sample = Sample(sample.domains, sample.codes, weights)
-    return sample if weights.all() else sample.part(weights > 0)
+    return weights
 
 
 def _hidden_domain(states: Any, name: str) -> Domain:
