@@ -159,6 +159,17 @@ def test_triangles_round_a_hub_take_little_memory(output):
     assert np.sum(found.data if output else found) == 6 * n and peak < 10**8
 
 
+def test_a_sliced_result_that_outgrows_the_limit_is_refused():
+    n = 20_000  # Planning expects n entries, but every pair of spokes meets at the hub.
+    star = sparse.COO([np.arange(n), np.zeros(n, int)], 1.0, (n, n))
+
+    def attempt():
+        with pytest.raises(tc.TooLargeError, match="result"):
+            tc.einsum("ij,kj->ik", star, star, memory_limit=2e7)
+
+    assert peak_bytes(attempt)[1] < 3e8
+
+
 def test_a_memory_limit_slices():
     a = np.random.default_rng(4).random((40, 40))
     arguments = ("ab,ac,ad,bc,bd,cd->a", *[a] * 6)
@@ -195,6 +206,12 @@ def test_as_a_backend_of_opt_einsum(name, stored):
         assert_same_cells(cells_of_array(dense(found), name), expected)
     flipped = opt_einsum.contract("ab,cb->ca", *arrays[:2], backend=backend)
     assert (dense(flipped) == dense(tc.einsum("ab,cb->ca", *arrays[:2], semifield=name))).all()
+
+
+def test_opt_einsum_can_write_into_out():
+    a, out = np.arange(6.0).reshape(2, 3), np.empty(2)
+    opt_einsum.contract("ij,ij->i", a, a, backend=tc.einsum_backend("max-sum"), out=out)
+    assert out.tolist() == [4, 10]
 
 
 def test_a_plan_names_its_kernels():

@@ -166,6 +166,13 @@ def test_given_states_and_mistakes(backend):
     assert Table.from_frame(frame, []).to_numpy() == 2
 
 
+def test_values_as_databases_give_them(backend):
+    frame = FRAMES[backend]({"k": [1, 1], "v": [decimal.Decimal("1.50"), decimal.Decimal("0.25")]})
+    assert Table.from_frame(frame, "k", "v")[1] == 1.75
+    with pytest.raises(TensorcompError, match="sum of the column 'v' holds inf"):
+        Table.from_frame(FRAMES[backend]({"k": [1, 1], "v": [1e308, 1e308]}), "k", "v")
+
+
 def test_xarray_both_ways():
     xr = pytest.importorskip("xarray")
     coords = {"day": pd.date_range("2024-01-01", periods=2), "shop": ["z", "a", "m"]}

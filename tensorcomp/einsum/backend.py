@@ -33,12 +33,19 @@ def einsum_backend(semifield: str | Semifield = "real") -> str:
 def _module_for(semifield: Semifield) -> str:
     module = ModuleType(f"{__name__}_{next(_serial)}", f"opt_einsum's backend for {semifield}.")
     vars(module).update(
-        einsum=partial(einsum, semifield=semifield),
+        einsum=partial(_einsum_into, semifield=semifield),
         tensordot=partial(tensordot, semifield=semifield),
         transpose=partial(transpose, semifield=semifield),
     )
     sys.modules[module.__name__] = module
     return module.__name__
+
+
+def _einsum_into(*arguments: Any, semifield: Semifield, out: Any = None) -> Any:
+    result = einsum(*arguments, semifield=semifield)
+    if out is not None:
+        out[...] = result
+    return result
 
 
 def tensordot(

@@ -12,8 +12,9 @@ import numpy as np
 from tensorcomp.execution.progress import progress
 from tensorcomp.execution.remote import Executor, spread
 from tensorcomp.execution.scaling import Scaled
-from tensorcomp.execution.stepwise import StepTooLargeError, Watcher, run_steps
+from tensorcomp.execution.stepwise import StepTooLargeError, Watcher, run_steps, size_in_bytes
 from tensorcomp.kernels.contraction import coalesced, densified, entries
+from tensorcomp.kernels.memory import ALWAYS_FITS, default_limit, require_memory
 from tensorcomp.kernels.tensor import Dense, Indices, Sparse, Tensor
 from tensorcomp.planning.schedule import Schedule
 from tensorcomp.semifields import Semifield
@@ -96,6 +97,7 @@ class _Sum:
         self._dense = math.prod(self._shape) <= max(job.schedule.result_bytes, 1024)
         self._cells: Any = None
         self._pieces: list[Sparse] = []
+        self._held, self._limits = 0, job.schedule.limits
         self._exponent: int | None = None
 
     def add(self, piece: Scaled, ranges: Mapping[int, range]) -> None:
@@ -118,12 +120,25 @@ class _Sum:
                 np.add(c, start, dtype=np.intp) for c, start in zip(found.coords, starts)
             )
             self._pieces.append(found._replace(coords=coords))
+            self._held += size_in_bytes(self._pieces[-1])
+            if self._held > ALWAYS_FITS:
+                self._keep_within_memory()
+
+    def _keep_within_memory(self) -> None:
+        # Merging takes three more copies: the pieces joined, their order, and the merged whole.
+        room = min(self._limits.memory(math.inf), (default_limit() + self._held) / 4)
+        if self._held > room:
+            self._pieces = [entries(self._merged(), self._semifield)]
+            self._held = size_in_bytes(self._pieces[0])
+            require_memory(1.25 * self._held, "Gathering even a part of the result", room)
+
+    def _merged(self) -> Tensor:
+        coords = tuple(map(np.concatenate, zip(*(piece.coords for piece in self._pieces))))
+        values = np.concatenate([piece.values for piece in self._pieces])
+        self._pieces.clear()
+        tensor = Sparse(self._scope, self._shape, coords, values, False)
+        return coalesced(tensor, self._semifield).ordered(self._scope)
 
     def result(self) -> Scaled:
-        tensor: Tensor = Dense(self._scope, self._cells)
-        if not self._dense:
-            coords = tuple(map(np.concatenate, zip(*(piece.coords for piece in self._pieces))))
-            values = np.concatenate([piece.values for piece in self._pieces])
-            tensor = Sparse(self._scope, self._shape, coords, values, False)
-            tensor = coalesced(tensor, self._semifield).ordered(self._scope)
+        tensor = Dense(self._scope, self._cells) if self._dense else self._merged()
         return Scaled(tensor, self._exponent or 0)

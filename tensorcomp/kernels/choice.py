@@ -84,7 +84,7 @@ def worth_copying(cells: int) -> bool:
     return cells <= 2**22
 
 
-def sparse_below(extents: Extents, semifield: Semifield) -> float:
+def _sparse_below(extents: Extents, semifield: Semifield) -> float:
     """The density below which one of two dense operands is worth turning into entries."""
     if extents.work < 2**17:
         return 0.0
@@ -93,6 +93,22 @@ def sparse_below(extents: Extents, semifield: Semifield) -> float:
     if extents.work < 2**25:
         return 0.0
     return 1 / 1024 if semifield.multiply is AND else 1 / 64
+
+
+def _both_thin(first: float, second: float, extents: Extents, semifield: Semifield) -> bool:
+    return max(first, second) < 1 / 8 and 16 * first * second < _sparse_below(extents, semifield)
+
+
+def worth_sampling(extents: Extents, semifield: Semifield) -> bool:
+    """Whether to look for the zeros of two dense operands."""
+    return _sparse_below(extents, semifield) > 0
+
+
+def leaves_dense(extents: Extents, left: float, right: float, semifield: Semifield) -> bool:
+    """Whether two dense operands with so many non-zeros repay converting one or both."""
+    densities = _densities(extents, left, right)
+    thin = min(densities) < _sparse_below(extents, semifield)
+    return thin or _both_thin(*densities, extents, semifield)
 
 
 def kernel_for(
@@ -112,6 +128,8 @@ def kernel_for(
     if extents.work <= TINY and extents.axes <= MAX_AXES:
         return dense
     thin, thick = sorted(_densities(extents, left, right))
+    if _both_thin(thin, thick, extents, semifield):
+        return "sparse"
     # An entry takes the room of a cell for each axis, and a sparse product takes the time of tens
     # of dense ones, so long as those are not waiting for memory.
     full = min(

@@ -79,7 +79,7 @@ def _contract(
     keep = tuple([i for i in keep if i in sizes])
     a, b = _summed_alone(a, b, keep, semifield), _summed_alone(b, a, keep, semifield)
     extents = choice.Extents.of(a.indices, b.indices, keep, sizes)
-    left, right = _entry_count(a, b, extents, semifield), _entry_count(b, a, extents, semifield)
+    left, right = _entry_counts(a, b, extents, semifield)
     kernel = choice.kernel_for(extents, left, right, semifield)
     if kernel == "gather" and not choice.left_is_sparser(extents, left, right):
         a, b = b, a
@@ -154,18 +154,26 @@ def _summed_alone(a: Tensor, other: Tensor, keep: Indices, semifield: Semifield)
     )
 
 
-def _entry_count(
-    a: Tensor, other: Tensor, extents: choice.Extents, semifield: Semifield
-) -> float | None:
-    """The cells of `a` that are not zero, or None if it had better count as full."""
-    if isinstance(a, Sparse):
-        return len(a.values)
-    if isinstance(other, Sparse):
-        lookup = all(i in other.indices for i in a.indices)
-        return None if lookup else conversion.estimated_entries(a, semifield)
-    threshold = choice.sparse_below(extents, semifield) * a.values.size
-    count = conversion.estimated_entries(a, semifield) if threshold else 0
-    return count if count < threshold else None
+def _entry_counts(
+    a: Tensor, b: Tensor, extents: choice.Extents, semifield: Semifield
+) -> tuple[float | None, float | None]:
+    """The cells of each that are not zero, or None for one that had better count as full."""
+    if isinstance(a, Dense) and isinstance(b, Dense):
+        if not choice.worth_sampling(extents, semifield):
+            return None, None
+        counts = (
+            conversion.estimated_entries(a, semifield),
+            conversion.estimated_entries(b, semifield),
+        )
+        return counts if choice.leaves_dense(extents, *counts, semifield) else (None, None)
+
+    def count(x: Tensor, other: Tensor) -> float | None:
+        if isinstance(x, Sparse):
+            return len(x.values)
+        looked_up = all(i in other.indices for i in x.indices)
+        return None if looked_up else conversion.estimated_entries(x, semifield)
+
+    return count(a, b), count(b, a)
 
 
 def _dense(a: Tensor, semifield: Semifield, limit: float | None = None) -> Dense:

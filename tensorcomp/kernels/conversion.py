@@ -156,6 +156,7 @@ def in_order(a: Sparse, semifield: Semifield) -> Sparse:
     count = len(a.values)
     if (a.distinct and a.ascending) or count <= 1:
         return a._replace(distinct=True, ascending=True)
+    require_memory(count * (8 * len(a.indices) + 24), f"Sorting {count:,} entries")
     order, numbers = codes.sorting(*codes.wide_codes(a.coords, a.shape, count)[:2])
     if order is None and a.distinct:
         return a._replace(ascending=True)

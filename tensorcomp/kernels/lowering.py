@@ -23,6 +23,7 @@ _OPTIONS = {"fastmath": set(jit.FAST_MATH), "forceinline": True}
 def compile(function: FunctionType, on_disk: bool, fast_math: set[str] | bool) -> Any:
     """A lazy dispatcher for a kernel."""
     options = {"nogil": True, "fastmath": fast_math, "error_model": "numpy"}
+    options["no_cfunc_wrapper"] = True  # Nothing calls it, and it takes time to compile.
     try:
         return numba.njit(function, cache=on_disk, **options)
     except RuntimeError:  # Neither the installation nor the user's cache folder can be written.

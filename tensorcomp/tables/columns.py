@@ -61,7 +61,7 @@ def encode_column(series: Any) -> tuple[Domain, Array]:
     plain = dtype.is_integer() or kind in (nw.Boolean, nw.Date, nw.Duration)
     if not (plain or dtype.is_float() or (kind is nw.Datetime and dtype.time_zone is None)):
         return _objects(series)
-    values = series.to_numpy()
+    values = (series.cast(nw.Int64) if kind is nw.Int128 else series).to_numpy()
     if values.dtype.kind in "ib" or (values.dtype.kind == "u" and values.dtype.itemsize < 8):
         return _integers(values)
     missing = series.is_null().to_numpy()

@@ -213,3 +213,12 @@ def variable_names(variables: str | Iterable[str]) -> tuple[str, ...]:
     if len(set(names)) < len(names):
         raise TensorcompError(f"{Counter(names).most_common(1)[0][0]!r} is named twice.")
     return names
+
+
+def refuse_misspelt(variables: tuple[str, ...], states: Mapping[str, Any]) -> None:
+    """`states` may serve many tables, but a key that is nearly one of these variables is a slip."""
+    if states and (missing := [variable for variable in variables if variable not in states]):
+        spare = {str(key).casefold().strip(): key for key in states if key not in variables}
+        for variable in missing:
+            if variable.casefold() in spare:
+                raise unknown("variable", spare[variable.casefold()], variables, " in `states`")

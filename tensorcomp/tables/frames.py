@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from tensorcomp.kernels.threads import cores, in_parallel, shares
 from tensorcomp.semifields import PLUS, Array, Semifield
 from tensorcomp.tables.cases import recode
 from tensorcomp.tables.columns import decode_column, encode_column, wrap_frame
-from tensorcomp.tables.domain import Domain
+from tensorcomp.tables.domain import Domain, refuse_misspelt
 from tensorcomp.tables.storage import checked
 
 
@@ -37,6 +39,7 @@ def read_frame(
 
     if not isinstance(states, Mapping):
         raise TensorcompError("`states` must be a mapping from variables to their labels.")
+    refuse_misspelt(variables, states)
     columns = [(column(variable), variable, states.get(variable)) for variable in variables]
     # A thread for each column is better than several on one, whose labels would have to be merged.
     work = (
@@ -54,7 +57,11 @@ def read_frame(
     tensor = Sparse(tuple(range(len(shape))), shape, coords, values, False)
     # Summing repeated keys is nearly free into a small array. Otherwise it takes a sort, which
     # most queries never need.
-    return coalesced(tensor, semifield) if math.prod(shape) <= 2 * len(values) else tensor, domains
+    if math.prod(shape) > 2 * len(values):
+        return tensor, domains
+    summed = coalesced(tensor, semifield)
+    checked(summed.values, semifield, f"The sum of the column {value!r}")
+    return summed, domains
 
 
 def _keys(series: Any, variable: str, states: Iterable[Hashable] | None) -> tuple[Domain, Array]:
@@ -71,7 +78,10 @@ def _values(series: Any, name: str, semifield: Semifield) -> Array:
     import narwhals as nw
 
     dtype = series.dtype
+    series = series.cast(nw.Int64) if dtype == nw.Int128 else series
     values = (series.cast(nw.Float64) if dtype.is_decimal() else series).to_numpy()
+    if values.dtype == object and all(isinstance(x, Real | Decimal) for x in values):
+        values = np.array([float(x) if isinstance(x, Decimal) else x for x in values])
     # Sums of many float32 lose digits fast, so they are widened.
     values = np.array(values, np.float64 if values.dtype.kind == "f" else None)
     try:

@@ -12,7 +12,7 @@ from tensorcomp.kernels.contraction import coalesced, densified, entries, sum_ou
 from tensorcomp.kernels.tensor import Dense, Tensor
 from tensorcomp.semifields import Array, Semifield, semifield_named
 from tensorcomp.tables import columns, frames
-from tensorcomp.tables.domain import Domain, States, variable_names
+from tensorcomp.tables.domain import Domain, States, refuse_misspelt, variable_names
 from tensorcomp.tables.printing import Listing
 from tensorcomp.tables.storage import to_coo, to_tensor
 
@@ -249,11 +249,5 @@ def _domains(
                 f"{owner} has {size} entries along {variable!r}, but {domain.size} states for it."
             )
         domains.append(domain)
-    # A mapping may serve many tables, but one that labels some of this one's variables and names
-    # something close to another is a misspelling.
-    if missing := [variable for variable in variables if variable not in states]:
-        spare = {str(key).casefold().strip(): key for key in states if key not in variables}
-        for variable in missing:
-            if variable.casefold() in spare:
-                raise unknown("variable", spare[variable.casefold()], variables, " in `states`")
+    refuse_misspelt(variables, states)
     return tuple(domains)
