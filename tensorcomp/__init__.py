@@ -2,6 +2,8 @@
 
 from tensorcomp.algebra.equivalence import equivalent, redundant_terms, simplify
 from tensorcomp.algebra.symbolic import formula
+from tensorcomp.comparison.compare import compare_plans
+from tensorcomp.drawing.draw import draw
 from tensorcomp.einsum.backend import einsum_backend
 from tensorcomp.einsum.backend import tensordot as tensordot  # opt_einsum looks for these two.
 from tensorcomp.einsum.backend import transpose as transpose
@@ -34,6 +36,8 @@ __all__ = [
     "TooLargeError",
     "UndefinedCompositionError",
     "check",
+    "compare_plans",
+    "draw",
     "einsum",
     "einsum_backend",
     "einsum_plan",

@@ -139,10 +139,7 @@ class Model:
         """
         engine, names = self._engine, self._variables
         if sets is None:
-            featured: dict[frozenset[int], tuple[int, ...]] = {}
-            for tensor in self._aligned.tensors:
-                featured.setdefault(frozenset(tensor.indices), tensor.indices)
-            scopes = list(featured.values())
+            scopes = self._featured
         else:
             scopes = [names.indices(each) for each in ([sets] if isinstance(sets, str) else sets)]
         return list(
@@ -371,6 +368,13 @@ class Model:
         if not self._composition.known_valid:
             require_valid(interpretation, self.expression, self._variables)
         return Engine(self._variables, interpretation)
+
+    @cached_property
+    def _featured(self) -> list[tuple[int, ...]]:
+        featured: dict[frozenset[int], tuple[int, ...]] = {}
+        for tensor in self._aligned.tensors:
+            featured.setdefault(frozenset(tensor.indices), tensor.indices)
+        return list(featured.values())
 
     @cached_property
     def _explainer(self) -> Explainer:

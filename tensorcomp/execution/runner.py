@@ -95,6 +95,12 @@ class Runner:
         parts, exponents = [r.tensor for r in results], [r.exponent for r in results]
         return Answer(semifield, total, parts, exponent, exponents)
 
+    def use_tape(self, skip_zeros: bool) -> None:
+        """Run on a tape from now on, whether or not that is the faster way."""
+        self.tape, self._undecided = self.new_tape(1, skip_zeros), False
+        if self.tape is None:
+            raise TooLargeError("This query is too large to run in one compiled call.")
+
     def new_tape(self, lanes: int, skip_zeros: bool, threads: int = 1) -> Tape | None:
         """A tape for this schedule, if one fits."""
         schedule = self.schedule

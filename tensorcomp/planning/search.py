@@ -107,14 +107,14 @@ def _auto(network: Network, runs: float) -> Path:
 
 
 def _ask_opt_einsum(network: Network, optimize: Any) -> Path:
-    from opt_einsum import paths
+    from opt_einsum import get_symbol, paths
 
     if isinstance(optimize, str):
         try:
             optimize = paths.get_path_fn(optimize)
         except KeyError:
             names = ["greedy", "optimal", "dp", "branch-2", "random-greedy", "auto-hq"]
-            raise unknown("strategy", optimize, ["auto", *HEURISTICS, *names]) from None
+            raise unknown("strategy", optimize, ["auto", *HEURISTICS, *names, "materialised"]) from None
     if not callable(optimize):
         raise TensorcompError(
             f"`optimize` is a name, a path, an order or an optimizer: {optimize!r}"
@@ -122,8 +122,12 @@ def _ask_opt_einsum(network: Network, optimize: Any) -> Path:
     operands = len(network.scopes)
     if operands <= 2:
         return ((0, 1),)[: operands - 1]
-    inputs = [frozenset(scope) for scope in network.scopes]
-    return from_linear(optimize(inputs, frozenset(network.output), network.sizes, None), operands)
+    # Sets of numbers are walked in one order in every process, but cotengra takes only letters.
+    own = getattr(optimize, "__module__", "").startswith("opt_einsum")
+    name = {i: i if own else get_symbol(k) for k, (i, _) in enumerate(network.extents)}.__getitem__
+    *inputs, output = (frozenset(map(name, scope)) for scope in (*network.scopes, network.output))
+    sizes = {name(index): size for index, size in network.extents}
+    return from_linear(optimize(inputs, output, sizes, None), operands)
 
 
 def from_linear(linear: Sequence[Sequence[int]], operands: int) -> Path:

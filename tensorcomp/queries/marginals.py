@@ -29,7 +29,7 @@ def marginals(
     engine: Engine, sets: Sequence[Indices], findings: Findings, options: Options
 ) -> list[Tensor]:
     """One backward pass for the sets that lie within an operand, and a query for each other set."""
-    together = _within_operands(engine, tuple(dict.fromkeys(sets)), findings)
+    together = within_operands(engine, tuple(dict.fromkeys(sets)), findings)
     found = {}
     if len(together) > 1:
         parts = engine.marginals(together, findings, options).absolute(engine.semifield)
@@ -37,7 +37,7 @@ def marginals(
     return [found[s] if s in found else marginal(engine, s, findings, options) for s in sets]
 
 
-def _within_operands(
+def within_operands(
     engine: Engine, sets: tuple[Indices, ...], findings: Findings
 ) -> tuple[Indices, ...]:
     key = ("within", sets, frozenset(findings.states), frozenset(findings.weights))
@@ -48,7 +48,7 @@ def _within_operands(
         try:
             operands = engine.source.operands(Request.of((), sets, findings).need)
         except OutOfRangeError:
-            return _within_operands(engine.logarithmic, sets, findings)
+            return within_operands(engine.logarithmic, sets, findings)
         holders: dict[int, list[Indices]] = {}
         for tensor in operands:
             for index in tensor.indices:

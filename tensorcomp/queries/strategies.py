@@ -24,7 +24,9 @@ from tensorcomp.execution.runner import Runner
 from tensorcomp.kernels.tensor import Indices
 from tensorcomp.planning.drafts import Draft, Prescribed
 from tensorcomp.planning.network import Network
-from tensorcomp.planning.schedule import Limits, schedule
+from tensorcomp.planning.program import build_program
+from tensorcomp.planning.schedule import Limits, Schedule
+from tensorcomp.planning.search import find_path
 from tensorcomp.queries.interpretation import Interpretation, Operand, Source
 from tensorcomp.semifields import BOOLEAN
 
@@ -81,9 +83,9 @@ def strategy_runner(
     tensors = source.tensors_of(operands)
     network = Network.of(tensors, request.output, semifield.zero, request.picked)
     if name == "unreduced":
-        searching = limits._replace(optimize="auto")
-        planned = schedule(network, searching, request.weighted, request.sets, runs=runs)
-        planned = type(planned)(network, planned.path, planned.program, limits)
+        path = find_path(network, "auto", runs * (3 if request.sets else 1))
+        program = build_program(network, path, request.weighted, request.sets)
+        planned = Schedule(network, path, program, limits)
     else:
         planned = draft.schedule(network, outputs, total, limits)
     planned = planned.fitted() if fit else planned

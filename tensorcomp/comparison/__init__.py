@@ -1,0 +1,1 @@
+"""Strategies for one query, side by side."""
