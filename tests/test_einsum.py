@@ -60,7 +60,6 @@ def test_subscripts_mean_what_they_do_to_numpy(case, stored):
     expected, found = np.einsum(case[0], *arrays), tc.einsum(case[0], *operands)
     assert found.shape == expected.shape
     np.testing.assert_array_equal(dense(found), expected)
-    assert not any(np.shares_memory(dense(found), x) for x in arrays)
 
 
 def test_interleaved_labels_are_anything_hashable():

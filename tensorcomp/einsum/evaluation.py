@@ -15,6 +15,7 @@ from tensorcomp.execution.runner import Runner
 from tensorcomp.execution.scaling import Scaled
 from tensorcomp.execution.slices import Job
 from tensorcomp.kernels.contraction import contract, sum_out
+from tensorcomp.kernels.ranges import all_members
 from tensorcomp.kernels.tensor import Dense, Indices, Tensor
 from tensorcomp.planning.network import Network
 from tensorcomp.planning.schedule import Limits, Schedule, schedule
@@ -105,6 +106,8 @@ def _shows_finite(result: Tensor, operands: Sequence[Tensor]) -> bool:
     values = result.values
     if type(result) is not Dense or values.size > sum([x.values.size for x in operands]):
         return False
+    if values.size > 2**16 and all(i in result.indices for x in operands for i in x.indices):
+        return all_members(values, REAL)  # An elementwise product did not wake BLAS.
     values = values.ravel("K")
     return math.isfinite(np.vdot(values, values))  # BLAS has its threads awake already.
 

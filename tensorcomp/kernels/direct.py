@@ -97,7 +97,7 @@ def matmul(
     # Axes of the larger operand that come before its inner ones can be a stack instead.
     own = rows if larger is left else columns
     early = tuple([i for i in own if inner and larger.index(i) < larger.index(inner[0])])
-    if not flat and cells(own[len(early) :]) >= 256:
+    if not flat and cells(own[len(early) :]) >= 64:
         stack += early
         rows, columns = (tuple([i for i in g if i not in early]) for g in (rows, columns))
 

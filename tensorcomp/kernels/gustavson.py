@@ -98,12 +98,8 @@ def _count(
 
 
 @inline
-def _set_bit(words: Array, position: int, touched: Array, count: int) -> int:
-    """Set a bit, and list its word in `touched` if that was empty."""
-    word = words[position >> 6]
-    words[position >> 6] = word | _ONE << (position & 63)
-    touched[count] = position >> 6
-    return count + (word == 0)
+def _set_bit(words: Array, position: int) -> None:
+    words[position >> 6] |= _ONE << (position & 63)
 
 
 @inline
@@ -147,12 +143,15 @@ def _rows(
                 while f < bucket[1]:
                     these[count] = int64(columns[f]) * _FEW + count
                     terms[count] = multiply(ring, value, factors[f])
-                    count, f = count + (terms[count] != ring.zero), f + 1
+                    count, f = count + 1, f + 1
             elif work < width:
                 while f < bucket[1]:
                     column = columns[f]
                     dense[column] = add(ring, dense[column], multiply(ring, value, factors[f]))
-                    count, f = _set_bit(leaves, column, these, count), f + 1
+                    _set_bit(leaves, column)
+                    _set_bit(twigs, column >> 6)
+                    _set_bit(roots, column >> 12)
+                    f += 1
             else:
                 add_scaled(ring, value, bucket, columns, factors, dense)
         if few:
@@ -160,34 +159,29 @@ def _rows(
             for k in range(32):
                 these[count + k] = _LAST
             for k in range(count):
-                rank = count_below(these, these[k])
-                for block in range(1, (count + 31) >> 5):
-                    rank += count_below(at(these, 32 * block), these[k])
+                rank, block = count_below(these, these[k]), 32
+                while block < count and these[block] != _LAST:
+                    rank, block = rank + count_below(at(these, block), these[k]), block + 32
                 those[rank] = these[k]
             previous = -1
             for k in range(count):
                 column, term = those[k] // _FEW, terms[those[k] % _FEW]
                 if column == previous:
                     out_values[place - 1] = add(ring, out_values[place - 1], term)
-                else:
+                elif term != ring.zero:
                     out_columns[place], out_values[place] = column, term
-                    place += 1
-                previous = column
+                    place, previous = place + 1, column
         elif work < width:
-            touched = 0
-            for k in range(count):
-                touched = _set_bit(twigs, these[k], those, touched)
-            for k in range(touched):
-                _set_bit(roots, those[k], these, 0)
             count = (words >> 12) + 1
             for k in range(count):
                 these[k] = k
             count = _take_bits(twigs, those, _take_bits(roots, these, count, those), these)
             for k in range(first, first + _take_bits(leaves, these, count, at(out_columns, first))):
                 column = out_columns[k]
-                out_columns[place], out_values[place] = column, dense[column]
-                place += dense[column] != ring.zero
-                dense[column] = ring.zero
+                if dense[column] != ring.zero:
+                    out_columns[place], out_values[place] = column, dense[column]
+                    place += 1
+                    dense[column] = ring.zero
         else:
             for column in range(width):
                 if place < end:

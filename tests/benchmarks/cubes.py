@@ -6,7 +6,7 @@ from operator import rshift
 import numpy as np
 
 import tensorcomp as tc
-from tests.benchmarks.einsum import keys
+from tests.benchmarks.einsum import keys, past_warming_up
 from tests.benchmarks.harness import Row, timed, wanted, workload
 
 
@@ -97,6 +97,7 @@ def cubes():
     """From frames to the marginal of composed cubes, with encoding and validity."""
     import duckdb
 
+    past_warming_up()
     for case, semifield, shape in cases():
         if wanted(case):
             frames, connection = chain(*shape), duckdb.connect()

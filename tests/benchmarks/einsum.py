@@ -6,7 +6,13 @@ from functools import partial
 import numpy as np
 
 import tensorcomp as tc
+from tensorcomp.kernels.jit import worth_compiling
 from tests.benchmarks.harness import Row, timed, wanted, workload
+
+
+def past_warming_up():
+    """Small jobs run as Python until compiling has paid off. Timings are of what comes after."""
+    worth_compiling(np.inf)
 
 
 def keys(rng, size, count, skewed):
@@ -59,6 +65,7 @@ def assert_same_coo(found, expected):
 @workload(mean=2, least=1)
 def sparse_matrices():
     """Sparse matrix products, COO in and out."""
+    past_warming_up()
     for power in range(3, 8):
         count = 10**power
         degree, side = (4 if power < 7 else 1.5), round(count**0.5 / 2)
@@ -119,6 +126,7 @@ def sparse_networks():
     """Sparse contractions of 3 to 50 higher-order operands."""
     import opt_einsum
 
+    past_warming_up()
     for name, terms, output, size, count in networks():
         for skewed in (False, True):
             case = f"{name}, {'skewed' if skewed else 'uniform'}"
@@ -154,6 +162,7 @@ def tropical():
     """Dense tropical matrix products."""
     import tropical_gemm
 
+    past_warming_up()
     rng = np.random.default_rng(0)
     for semifield, dtype, name in [
         ("max-sum", np.float64, "maxplus_matmul_2d_f64"),
@@ -194,6 +203,7 @@ def log_and_boolean():
     import torch
     import torch_semiring_einsum as semiring
 
+    past_warming_up()
     rng = np.random.default_rng(0)
     for subscripts, sizes in PRODUCTS:
         for spread in (3, 10_000):
@@ -231,6 +241,7 @@ def dense_real():
     """Dense ordinary contractions."""
     import opt_einsum
 
+    past_warming_up()
     rng = np.random.default_rng(0)
     for subscripts, sizes in [
         ("ij,jk->ik", dict.fromkeys("ijk", 4)),
