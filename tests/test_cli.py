@@ -182,7 +182,15 @@ def test_check(folder):
     assert run("check m.bif").stdout.startswith("Valid")
     assert run(f"check {CUBES}").stdout.startswith("Valid")
     (folder / "makers.csv").write_text(MAKERS.replace("ink", "cap"))
-    assert "'ink'" in run(f"check {CUBES}", 1).output
+    assert "ink" in run(f"check {CUBES}", 1).output
+
+
+def test_fit(folder):
+    run("fit sales.csv --weights n --smoothing 0 -o m.tcz")
+    assert tc.load("m.tcz").posterior("item")["pen"] == pytest.approx(9 / 11)
+    (folder / "bare.csv").write_text("0,1,x\n0,1,y\n1,1,z\n")
+    run("fit bare.csv --no-header -e '{0} > {0, 1}' --smoothing 0 -o m.bif")
+    assert tc.load("m.bif").posterior("0")["0"] == pytest.approx(2 / 3)
 
 
 def test_convert_and_states():
@@ -197,6 +205,13 @@ def test_formula_and_plan():
     assert run("formula '(AB > AC) > CD' A C").stdout == "f[A] g(AC) / g[A]\n"
     assert run("plan m.bif a --observed c").stdout == f"{model.plan('a', 'c')}\n"
     assert "time" in run("plan m.bif a -g c=on --profile --memory-limit 1MiB").stdout
+
+
+def test_compare():
+    line = "compare m.bif a --observed b -g c=on --strategy auto --strategy greedy --measure"
+    assert run(line).stdout.count("same answer") >= 1
+    assert column(line, "strategy") == ["auto", "greedy"]
+    assert run(f"{line} -f csv").stdout.startswith("strategy,status,")
 
 
 def test_names_cannot_drive_the_terminal(folder):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import IO, Any
 
 import tensorcomp as tc
-from tensorcomp.cli.output import rows_for
+from tensorcomp.cli.output import rows_for, unused
 from tensorcomp.errors import UnknownNameError, unknown
 from tensorcomp.formats.columns import Batch
 
@@ -52,7 +52,10 @@ def answered(
                 except UnknownNameError:  # Again, to number its row within the whole file.
                     read_cases(part.select(observed), model._variables.domains, first_row=done)
                     raise
-                yield {**dict(zip(part.column_names, part.columns)), **answers}
+                batch = dict(zip(part.column_names, part.columns))
+                for name, column in answers.items():  # A completed column replaces its own.
+                    batch[name if name in observed else unused(name, batch)] = column
+                yield batch
                 done += len(part)
                 bar.update(len(part))
 

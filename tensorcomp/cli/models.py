@@ -12,7 +12,7 @@ import click
 import tensorcomp as tc
 from tensorcomp import formats
 from tensorcomp.cli import options
-from tensorcomp.cli.output import Output, state_rows, table_batches
+from tensorcomp.cli.output import Output, echo, state_rows, table_batches
 from tensorcomp.expressions.expression import Expression
 
 _value = click.option(
@@ -146,29 +146,37 @@ def check(
     if files:
         parsed = tc.parse(source)
         tables = _tables(parsed, files, values, semifield, {**csv, "decimal": decimal})
-        model = tc.Model(parsed, tables)
+        echo(report := tc.check(parsed, tables))
+        if not report:
+            raise SystemExit(1)
     else:
         model = tc.load(source, dialect=dialect)
-    counts = f"{len(model.tables):,} tables over {len(model.variables):,} variables"
-    click.echo(f"Valid: {counts}, in {model.semifield}.")
+        counts = f"{len(model.tables):,} tables over {len(model.variables):,} variables"
+        echo(f"Valid: {counts}, in {model.semifield}.")
 
 
 @click.command()
 @click.argument("data", type=click.File("rb"))
 @click.option("-o", "--output", type=options.FILE, required=True, help="The model file to write.")
 @click.option("-e", "--expression", help="The structure. By default it is learned.")
-@click.option("--width", type=click.IntRange(0), help="Of a learned structure; 1 is a tree.")
+@click.option("--width", type=click.IntRange(1), help="Of a learned structure; 1 is a tree.")
+@click.option("--smoothing", type=click.FloatRange(0), help="A pseudo-count for every cell.")
+@click.option("--weights", metavar="COLUMN", help="How many cases each row stands for.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out.")
 @click.option("--no-header", is_flag=True, help="The first row is data. Columns are 0, 1, 2...")
 @options.csv
+@_decimal
 def fit(
     data: IO[bytes],
     output: Path,
     expression: str | None,
     width: int | None,
+    smoothing: float | None,
+    weights: str | None,
     ignore: Sequence[str],
     no_header: bool,
     csv: dict[str, Any],
+    decimal: str | None,
 ) -> None:
     """Fit a model to the rows of a CSV or Parquet file.
 
@@ -181,10 +189,14 @@ def fit(
     from tensorcomp.formats.records import CsvOptions, Records
 
     formats.require_writable(output)
-    named = tc.parse(expression).frame if expression else ()
-    records = Records(data, [*named, *ignore], CsvOptions(**csv, header=not no_header))
-    frame = tabular.whole(records, named, ignore)
-    tc.fit(frame, expression, **({} if width is None else {"width": width})).save(output)
+    numeric = [weights] if weights else []
+    columns = [*tc.parse(expression).frame, *numeric] if expression else []
+    layout = CsvOptions(**csv, decimal=decimal, header=not no_header)
+    records = Records(data, [*columns, *numeric, *ignore], layout)
+    frame = tabular.whole(records, columns, ignore)
+    frame = tabular.with_numbers(records, frame, weights) if weights else frame
+    settings = options.present(width=width, smoothing=smoothing, weights=weights)
+    tc.fit(frame, expression, **settings).save(output)
 
 
 @click.command()

@@ -37,7 +37,8 @@ def _group(name: str, build: Command, **options: Command) -> Command:
     return decorate
 
 
-def _present(**options: Any) -> dict[str, Any]:
+def present(**options: Any) -> dict[str, Any]:
+    """The options that were given, so that the library's defaults serve for the others."""
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -80,17 +81,18 @@ output = _group(
     ),
     path=click.option("-o", "--output", "path", type=FILE, help="A file to write the result to."),
 )
+memory_limit = click.option(
+    "--memory-limit", type=_bytes, metavar="SIZE", help="Slice the work to fit, as in 2GB."
+)
 limits = _group(
     "limits",
-    _present,
-    memory_limit=click.option(
-        "--memory-limit", type=_bytes, metavar="SIZE", help="Slice the work to fit, as in 2GB."
-    ),
+    present,
+    memory_limit=memory_limit,
     optimize=click.option("--optimize", metavar="NAME", help="How to choose the contraction path."),
 )
 csv = _group(
     "csv",
-    _present,
+    present,
     separator=click.option(
         "--separator", type=_character, metavar="CHAR", help="Of CSV, if it is detected wrongly."
     ),

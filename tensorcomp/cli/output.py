@@ -105,7 +105,7 @@ def echo(result: object) -> None:
 
 def _cells(column: Column, spell: Callable[[Any], str]) -> list[str]:
     if isinstance(column, Labels):
-        return np.array(list(map(spell, column.labels)), object)[column.codes].tolist()  # type: ignore[no-any-return]
+        return np.array(list(map(spell, column.labels)), object)[column.codes].tolist()
     return list(
         map(spell, column.tolist() if isinstance(column, np.ndarray) else column.to_pylist())
     )

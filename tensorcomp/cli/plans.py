@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+import numpy as np
 
 import tensorcomp as tc
 from tensorcomp import formats
 from tensorcomp.cli import options
 from tensorcomp.cli.output import Output, echo
 from tensorcomp.cli.queries import stacked
+from tensorcomp.formats.columns import Labels
 
 _observed = click.option(
     "--observed", multiple=True, metavar="VARIABLE", help="A variable that will have evidence."
@@ -27,7 +29,7 @@ _observed = click.option(
 def formula(
     source: str, variables: Sequence[str], semifield: str, latex: bool, dialect: str | None
 ) -> None:
-    """Show the reduced formula of a marginal, by default of the joint.
+    """Show the reduced formula of a marginal, or the joint's.
 
     \b
     Examples:
@@ -68,6 +70,54 @@ def plan(
 
 
 @click.command()
+@options.model
+@options.variables
+@_observed
+@options.given
+@click.option(
+    "--strategy", multiple=True, metavar="NAME", help="One to try. By default, some of each kind."
+)
+@click.option("--measure", is_flag=True, help="Run them too, and check that the answers agree.")
+@click.option("--time-budget", type=float, metavar="SECONDS", help="For each search and run.")
+@options.memory_limit
+@options.output
+def compare(
+    model: tc.Model,
+    variables: Sequence[str],
+    observed: Sequence[str],
+    evidence: dict[str, Any],
+    strategy: Sequence[str],
+    measure: bool,
+    output: Output,
+    time_budget: float | None,
+    memory_limit: float | None,
+) -> None:
+    """Put strategies for a marginal side by side.
+
+    Without variables, the query is all of the featured marginals.
+
+    \b
+    Examples:
+      tensorcomp compare alarm.bif BP --observed HRBP --measure
+      tensorcomp compare munin.bif.gz --strategy auto --strategy greedy --format csv
+    """
+    first_states = {name: model.states[name][0] for name in observed}
+    comparison = tc.compare_plans(
+        model,
+        variables or None,
+        first_states | evidence,
+        strategies=strategy or None,
+        measure=measure,
+        **options.present(time_budget=time_budget, memory_limit=memory_limit),
+    )
+    if output in ((None, None), (None, "table")):
+        echo(comparison)
+    else:
+        rows = np.arange(len(comparison))
+        output.write([{name: Labels(cells, rows) for name, cells in comparison._records().items()}])
+
+
+@click.command()
 def demo() -> None:
     """Show an expression, its formula, its plan and its answer.
 
@@ -96,4 +146,4 @@ def demo() -> None:
     Output(None, "table").write([stacked([model.posterior("rain", {"wet": "yes"})], "probability")])
 
 
-COMMANDS = [formula, plan, demo]
+COMMANDS = [formula, plan, compare, demo]

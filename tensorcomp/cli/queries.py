@@ -123,9 +123,9 @@ def probability(
     csv: dict[str, Any],
     limits: dict[str, Any],
 ) -> None:
-    """Give the probability of the evidence, and the partition function.
+    """Give the probability of the evidence.
 
-    Logarithms are natural. log_total is that of the total weight within the evidence.
+    Logarithms are natural. log_total is that of the partition function within the evidence.
 
     \b
     Examples:
@@ -135,7 +135,9 @@ def probability(
     """
 
     def answer(frame: Any) -> Batch:
-        return {unused("log_probability", model.states): model.log_probability(frame, **limits)}
+        return {
+            unused("log_probability", frame.column_names): model.log_probability(frame, **limits)
+        }
 
     if cases:
         output.write(answered(model, cases, csv, answer, 1, ignore), long=True)
@@ -168,7 +170,7 @@ def explain(
     csv: dict[str, Any],
     limits: dict[str, Any],
 ) -> None:
-    """Find the best explanations of the evidence, or complete cases.
+    """Find the best explanations, or complete cases.
 
     With variables, the others are summed out first. In a tropical model the best is the optimum.
 

@@ -7,7 +7,6 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -178,33 +177,31 @@ def _check_rows(
         raise fault(row, "must be finite and not negative.")
     if sums.min() == 0:
         raise fault(int(sums.argmin()), "are all 0.")
-    accepted: set[bytes] = set()
-    for row in np.flatnonzero(errors > (tolerance or _SINGLE_PRECISION)).tolist():
-        values = cells[starts[row] : starts[row] + widths[row]]
-        if values.tobytes() not in accepted:
-            if tolerance or not _is_rounded(values.tolist()):
-                raise fault(row, f"sum to {sums[row]:.10g}, not to 1.")
-            accepted.add(values.tobytes())
+    off = errors > (tolerance or _SINGLE_PRECISION)
+    if tolerance is None and off.any():
+        off[off] = ~_rounded(cells[np.repeat(off, widths)], widths[off], errors[off])
+    if off.any():
+        raise fault(int(off.argmax()), f"sum to {sums[off.argmax()]:.10g}, not to 1.")
     if tolerance == math.inf:
         cells /= np.repeat(np.where(errors > _ROUND_OFF, sums, 1), widths)
     elif errors[0] > _ROUND_OFF:  # ▷ divides every table by its marginal, except the first.
         cells[: widths[0]] /= sums[0]
 
 
-def _is_rounded(row: list[float]) -> bool:
-    """Whether rounding a distribution, to some decimals or significant digits, gives this row."""
-    numbers = [Decimal(repr(value)).normalize() for value in row if value]
-    exponents = [int(number.as_tuple().exponent) for number in numbers]
-    decimals = max(-min(exponents), 1)
-    if len(set(numbers)) == 1 and round(1 / len(numbers), decimals) == max(row):
-        return True
-    # Otherwise one digit is taken as two: 0.5 0.3 0.3 is a slip more often than it is rounded.
-    digits = max(2, *(number.adjusted() - e + 1 for number, e in zip(numbers, exponents)))
-    slack = max(
-        len(row) * Decimal(10) ** -max(decimals, 2),
-        Decimal(sum(Decimal(10) ** (min(n.adjusted(), -1) - digits + 1) for n in numbers)),
-    )
-    return abs(sum(numbers) - 1) < slack / 2
+def _rounded(cells: Array, widths: Array, errors: Array) -> Array:
+    """Which rows could be distributions rounded to some decimals, or some significant digits."""
+    starts, present = widths.cumsum() - widths, cells > 0
+    exponents = np.floor(np.log10(np.where(present, cells, 1).clip(1e-290) * (1 + 1e-12)))
+    mantissas, digits = cells / 10**exponents, np.ones(len(cells))
+    for place in range(9):
+        digits += abs(mantissas - mantissas.round(place)) > 1e-12
+    unit = 10 ** -np.maximum.reduceat(digits - 1 - exponents, starts).clip(1)
+    # One digit is taken as two unless the entries are equal: 0.5 0.3 0.3 is more often a slip.
+    equal = np.maximum.reduceat(cells, starts) == np.minimum.reduceat(cells, starts)
+    by_decimals = widths * np.where(equal, unit, unit.clip(max=0.01))
+    significant = np.maximum.reduceat(digits, starts).clip(2)
+    sizes = np.add.reduceat(present * 10 ** exponents.clip(max=-1), starts)
+    return errors < np.maximum(by_decimals, sizes * 10 ** (1 - significant)) / 2 * (1 - 1e-6)
 
 
 def from_composition(composition: Composition) -> list[Node]:

@@ -70,6 +70,7 @@ class _Reader:
         if self.quoted or "/" in source.text:
             source.text = _COMMENT_OR_QUOTE.sub(_simplified, source.text)
         self.states: dict[str, tuple[str, ...]] = {}
+        self.positions: dict[str, dict[str, int]] = {}
         self.places: dict[str, int] = {}
         self.heads: dict[tuple[tuple[str, ...], ...], list[str]] = {(): ["table"]}
 
@@ -152,7 +153,9 @@ class _Reader:
         self, match: re.Match[str], name: str, parents: tuple[str, ...], shape: list[int]
     ) -> _Block:
         source = self.source
-        numbering = [{label: k for k, label in enumerate(self.states[p])} for p in parents]
+        for parent in set(parents).difference(self.positions):
+            self.positions[parent] = dict(zip(self.states[parent], itertools.count()))
+        numbering = [self.positions[parent] for parent in parents]
         rows: dict[int | str, str] = {}
         function = False
         for entry in _ENTRY.finditer(source.text, match.start(2), _stripped_end(match, 2)):

@@ -44,7 +44,8 @@ def _write_rows(batch: Batch, file: IO[bytes]) -> None:
             columns.append(_numbers(column))
             continue
         if isinstance(column, Labels):
-            labels, codes = _texts(map(str, column.labels)), _numbers(column.codes)
+            texts = ("" if label is None else str(label) for label in column.labels)
+            labels, codes = _texts(texts), _numbers(column.codes)
         else:
             try:
                 coded = pc.dictionary_encode(column).combine_chunks()

@@ -26,7 +26,7 @@ from tensorcomp.tables.table import Table
 FilePath: TypeAlias = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 10**9
-FREE_EXPANSION = 50 * 10**6
+FREE_EXPANSION = 20 * 10**6
 MAX_RATIO = 100
 """Compressed data may expand to `FREE_EXPANSION` bytes, or to this many times its size."""
 MAX_IMPLIED_CELLS = 20_000_000

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import math
+import re
 from collections.abc import Callable, Hashable
 from decimal import Decimal
 from fractions import Fraction
@@ -73,10 +74,9 @@ _TYPES = {
 
 def plain_dtype(name: str) -> np.dtype[Any]:
     """A NumPy type that is only bytes: no objects and no fields."""
-    dtype = np.dtype(name)
-    if dtype.kind not in "biufcmMSU" or dtype.str != name:
+    if not re.fullmatch(r"[<>|][biufcmMSU][0-9]+(\[\w+\])?", name):
         raise ValueError(f"{name!r} is no plain type")
-    return dtype
+    return np.dtype(name)
 
 
 def encoded(label: Any, variable: str) -> Any:

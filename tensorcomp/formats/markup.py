@@ -10,7 +10,7 @@ from xml.parsers import expat
 
 from tensorcomp.formats.files import FileTooLargeError, Source, read_bytes
 
-MAX_DEPTH = 100
+MAX_ELEMENTS, MAX_DEPTH = 2_000_000, 100
 
 
 class Document(Source):
@@ -44,8 +44,8 @@ class Document(Source):
 
         def start(tag: str, attributes: dict[str, str]) -> None:
             nonlocal depth
-            if (depth := depth + 1) > MAX_DEPTH:
-                cause = f"elements may nest {MAX_DEPTH} deep at most."
+            if (depth := depth + 1) > MAX_DEPTH or len(self.lines) == MAX_ELEMENTS:
+                cause = f"the limit is {MAX_ELEMENTS:,} elements, nested {MAX_DEPTH} deep."
                 raise self.fault(parser.CurrentLineNumber, cause, FileTooLargeError)
             # Tools differ in the case of the same format's tags.
             element = builder.start(tag.lower(), {k.lower(): v for k, v in attributes.items()})
@@ -68,7 +68,7 @@ class Document(Source):
         try:
             parser.Parse(content, True)
         except expat.ExpatError as error:
-            cause = f"it is not well-formed XML: {expat.ErrorString(error.code)}."
+            cause = f"it is not well-formed XML. The parser says: {expat.ErrorString(error.code)}."
             if content.removeprefix(codecs.BOM_UTF8).startswith(b"<?XML"):
                 cause += " Early JavaBayes wrote such files; save the network as BIF instead."
             raise self.fault(error.lineno, cause) from None

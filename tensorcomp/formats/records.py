@@ -82,7 +82,7 @@ class Records:
         self.options = options or CsvOptions()
         self.is_text = not self._starts_with(b"PAR1")
         self.semicolons = False
-        """Whether there are signs of a locale that writes 1.234 for a thousand and more."""
+        """Whether they separate the cells, as they do where 1.234 is more than a thousand."""
         self.columns: list[str] = []
         """Their names, once reading has begun."""
         self._names = names
@@ -128,6 +128,7 @@ class Records:
             try:
                 sniff = _SNIFF.format(", sep = ?" * len(given))
                 ((separator, columns),) = database.execute(sniff, [str(copy), *given]).fetchall()
+                self.semicolons = separator == ";"
                 # It keeps what it has read until it meets a limit.
                 database.execute(f"SET memory_limit = '{64 + columns}MB'")
                 with open(copy, "ab") as out:
@@ -141,7 +142,7 @@ class Records:
                     header=False,
                     parallel=False,
                     buffer_size=2**22,
-                    na_values=_NO_NULL,
+                    na_values=_NO_NULL if columns > 1 else "",  # Or it drops blank lines.
                     quotechar='"',
                     escapechar='"',
                     null_padding=True,
@@ -188,7 +189,6 @@ class Records:
         try:
             with open(copy, "wb") as out:
                 piece = text.read(2**16).removeprefix("\ufeff")
-                self.semicolons = ";" in piece
                 if not piece.strip():
                     raise self.fault("the file is empty.")
                 while piece:
@@ -214,7 +214,7 @@ class Records:
             for k in range(1, len(header)):  # A first column without a name numbers the rows.
                 misfit = misfit if header[k] else pc.or_(misfit, cells[k].is_valid())
             table = pa.table([cells[k] for k in named], names)
-            if misfit.true_count:
+            if misfit.true_count and len(header) > 1:  # In one column, a blank line is a cell.
                 filled = any_filled(cells)
                 for row in np.flatnonzero(pc.and_(misfit, filled))[:1].tolist():
                     found = [

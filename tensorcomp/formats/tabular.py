@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tensorcomp.errors import TensorcompError, unknown
 from tensorcomp.formats.records import Records, any_filled, normal, relabelled
-from tensorcomp.semifields import Semifield
+from tensorcomp.semifields import Array, Semifield
 from tensorcomp.tables.table import Table
 
 _GROUPING = {".": ",", ",": "."}
@@ -64,21 +64,35 @@ def table_of(
     """The table in some rows that `whole` gave."""
     if value in variables:
         raise records.fault(f"{value!r} can't be both a variable and the column of values.")
-    for column in [*variables, *filter(None, [value])]:
-        if frame[column].null_count:
-            row = pc.index(frame[column].is_null(), True).as_py()
-            raise records.fault(
-                f"{column!r} is empty in {_row(frame, row)}. Fill the cell, or remove the row if "
-                "it holds totals, units or notes."
-            )
-    if value is not None and pa.types.is_string(frame[value].type):
-        numbers = _numbers(records, frame, value)
-        _refuse_totals(records, frame, variables, numbers)
-        frame = frame.set_column(frame.column_names.index(value), value, numbers)
+    for variable in variables:
+        _require_filled(records, frame, variable)
+    frame = frame if value is None else with_numbers(records, frame, value)
     try:
         return Table.from_frame(frame, variables, value, semifield=semifield, name=name)
     except TensorcompError as error:
         raise records.fault(str(error)) from None
+
+
+def with_numbers(records: Records, frame: pa.Table, name: str) -> pa.Table:
+    """The rows with one column, which must be full, as numbers."""
+    if name not in frame.column_names:
+        raise records.fault(str(unknown("column", name, frame.column_names)))
+    _require_filled(records, frame, name)
+    if records.is_text:
+        frame = frame.set_column(
+            frame.column_names.index(name), name, _numbers(records, frame, name)
+        )
+        _refuse_total(records, frame, frame[name].to_numpy())
+    return frame
+
+
+def _require_filled(records: Records, frame: pa.Table, name: str) -> None:
+    if frame[name].null_count:
+        row = pc.index(frame[name].is_null(), True).as_py()
+        raise records.fault(
+            f"{name!r} is empty in {_row(frame, row)}. Fill the cell, or remove the row if it "
+            "holds totals, units or notes."
+        )
 
 
 def _row(frame: pa.Table, row: int) -> str:
@@ -122,11 +136,9 @@ def _numeral(mark: str) -> str:
     return rf"(?i)^[+-]?(({digits}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 
-def _refuse_totals(
-    records: Records, frame: pa.Table, variables: Sequence[str], numbers: Any
-) -> None:
-    values, last = numbers.to_numpy(), len(frame) - 1
-    labels = [str(frame[variable][last]) for variable in variables] if last > 1 else []
+def _refuse_total(records: Records, frame: pa.Table, values: Array) -> None:
+    last = len(frame) - 1
+    labels = [str(column[last]) for column in frame.columns] if last > 1 else []
     if any(re.match(r"(?i)(grand )?totals?\b|sum\b", label) for label in labels):
         with np.errstate(all="ignore"):
             if np.isclose(values[:-1].sum(dtype=float), values[-1], 1e-4, 0):

@@ -88,7 +88,7 @@ def process_cases():
     count, few = 10**6, 5000
     with tempfile.TemporaryDirectory() as folder:
         path = unpacked("alarm", folder)
-        observed = "HISTORY CVP PCWP HRBP HREKG HRSAT EXPCO2 MINVOL PRESS BP".split()
+        observed = ["HISTORY", "CVP", "PCWP", "HRBP", "HREKG", "HRSAT", "EXPCO2", "MINVOL", "BP"]
         cases = tc.load(path).sample(count, seed=0)[observed]
         cases = cases.mask(np.random.default_rng(0).random(cases.shape) < 0.2)
         files = {size: f"{folder}/{size}.csv" for size in (0, few, count)}

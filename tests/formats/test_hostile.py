@@ -70,7 +70,7 @@ def test_a_hostile_file_is_refused_quickly_in_little_memory(load, name):
 
 @pytest.mark.parametrize("name", ["default row", "cardinality", "compression bomb"])
 def test_a_limit_is_named(load, name):
-    with pytest.raises(TooLargeError, match=r"20,000,000 cells|50 MB"):
+    with pytest.raises(TooLargeError, match=r"20,000,000 cells|expands to more than .* MB"):
         load(*HOSTILE[name][::-1])
 
 

@@ -153,6 +153,7 @@ def test_the_specification_suffices(load):
         lambda h: h["tables"][0]["values"].__setitem__(0, "|O"),
         lambda h: h["tables"][0]["values"].__setitem__(2, 10**15),
         lambda h: h["tables"][1]["coords"].reverse(),
+        lambda h: h["tables"][0]["values"].__setitem__(0, "<f8,,01"),
         lambda h: h["tables"][1].pop("coords"),
         lambda h: h["tables"].extend(h["tables"][:1] * 1000),
         lambda h: h["domains"][0].update(labels=[["os.system", "true"], 1]),

@@ -83,6 +83,16 @@ def test_other_rows_are_refused(load, row):
         load(BIF.replace("0.2, 0.3, 0.5", row), ".bif")
 
 
+@pytest.mark.parametrize("style", [".2f", ".3f", ".5f", ".2g", ".4g", ".6g"])
+def test_any_rounded_distribution_is_accepted(load, style):
+    rows = np.random.default_rng(0).dirichlet([0.3] * 7, 500)
+    text = f"variable a {{ type discrete [500] {{ {' '.join(map(str, range(500)))} }}; }}"
+    text += "variable b { type discrete [7] { t u v w x y z }; }"
+    text += f"probability (a) {{ table {'0.002 ' * 500}; }} probability (b | a) {{"
+    text += "".join(f"({k}) {' '.join(f'{p:{style}}' for p in row)};" for k, row in enumerate(rows))
+    np.testing.assert_allclose(load(text + "}", ".bif").tables[1].to_numpy(), rows, atol=0.006)
+
+
 DETERMINISTIC = """<deterministic id="d"><state id="x"/><state id="y"/><parents>a c</parents>
 <resultingstates>x y x x</resultingstates></deterministic></nodes>"""
 

@@ -125,6 +125,12 @@ def test_a_row_of_separators_is_a_case(tmp_path):
     assert found["a"].to_pylist() == [None, "x"]
 
 
+def test_a_blank_line_is_a_case_in_a_file_of_one_column(tmp_path):
+    (tmp_path / "c.csv").write_text("a\n\nx\n")
+    with pytest.warns(UserWarning, match="nothing observed"):
+        assert formats.read_cases(tmp_path / "c.csv", {"a": ["x"]})["a"].to_pylist() == [None, "x"]
+
+
 def test_written_labels_stay_text_and_come_back(tmp_path):
     labels = ["=1+1", "+x", "-1+1", "@a", "'=b", "-5", "'s", 'a,"b"\nc']
     with open(tmp_path / "c.csv", "wb") as file:
