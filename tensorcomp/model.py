@@ -10,6 +10,7 @@ from typing import Any, Unpack
 from tensorcomp import formats
 from tensorcomp.algebra.formula import Formula
 from tensorcomp.algebra.reduction import Reducer
+from tensorcomp.collector import in_bulk
 from tensorcomp.composition import Composition, Pending
 from tensorcomp.expressions.expression import Expression, abridged
 from tensorcomp.expressions.parser import parse
@@ -142,9 +143,9 @@ class Model:
             scopes = self._featured
         else:
             scopes = [names.indices(each) for each in ([sets] if isinstance(sets, str) else sets)]
-        return list(
-            map(names.table, marginals.marginals(engine, scopes, names.findings(where), options))
-        )
+        with in_bulk(len(scopes)):
+            found = marginals.marginals(engine, scopes, names.findings(where), options)
+            return list(map(names.table, found))
 
     def posterior(
         self, variables: Names, evidence: Evidence = None, **options: Unpack[Options]
@@ -362,11 +363,12 @@ class Model:
 
     @cached_property
     def _engine(self) -> Engine:
-        interpretation = Interpretation(
-            self._reducer, self._aligned.tensors, self._source.semifield
-        )
-        if not self._composition.known_valid:
-            require_valid(interpretation, self.expression, self._variables)
+        with in_bulk(len(self.tables)):
+            interpretation = Interpretation(
+                self._reducer, self._aligned.tensors, self._source.semifield
+            )
+            if not self._composition.known_valid:
+                require_valid(interpretation, self.expression, self._variables)
         return Engine(self._variables, interpretation)
 
     @cached_property

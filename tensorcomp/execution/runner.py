@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorcomp.collector import in_bulk
 from tensorcomp.errors import OutOfRangeError, TooLargeError
 from tensorcomp.execution.answer import NOTHING, Answer, Findings
 from tensorcomp.execution.remote import Executor
@@ -69,9 +70,9 @@ class Runner:
                 try:
                     return self.tape.run(findings)
                 except OutOfRangeError:
-                    if self.semifield in LOGARITHMIC and not self._heavy(
-                        self.tape, HEAVY_STEP / 50
-                    ):
+                    # Large steps are rescaled for less than their logarithms would cost.
+                    heavy = self._heavy(self.tape, HEAVY_STEP / 50)
+                    if self.semifield in LOGARITHMIC and not heavy:
                         raise
         return self.stepwise(findings, executor)
 
@@ -101,11 +102,15 @@ class Runner:
         if self.tape is None:
             raise TooLargeError("This query is too large to run in one compiled call.")
 
+    def use_steps(self) -> None:
+        """Run stepwise from now on."""
+        self.tape, self._undecided, self.repeated = None, False, False
+
     def new_tape(self, lanes: int, skip_zeros: bool, threads: int = 1) -> Tape | None:
         """A tape for this schedule, if one fits."""
         schedule = self.schedule
         if not schedule.blocks:
-            with suppress(TooLargeError):
+            with suppress(TooLargeError), in_bulk(len(schedule.program.steps)):
                 wish = 64 * lanes * threads * schedule.dense_work
                 limit = min(schedule.limits.memory(wish) / threads, _TAPE_BYTES)
                 tables = (self.tensors, self.semifield, self.picked)

@@ -7,6 +7,7 @@ in moves and not in seconds, so that every process finds the same path.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import count
 from operator import itemgetter
@@ -61,49 +62,82 @@ def find_path(network: Network, optimize: Optimize = "auto", runs: float = 1) ->
     return _ask_opt_einsum(network, optimize)
 
 
-def path_cost(network: Network, path: Path) -> float:
-    """What a path costs, in dense multiply-adds."""
-    return estimate(build_program(network, path, total=False)).cost
+def auto_optimizer(runs: float = 20) -> Any:
+    """Our path search as a `PathOptimizer`, to give opt_einsum as `optimize=`.
+
+    Args:
+        runs: How often the contraction will run. The search takes a share of that time.
+    """
+    from opt_einsum.paths import PathOptimizer
+
+    class Auto(PathOptimizer):
+        def __call__(self, inputs: Any, output: Any, size_dict: Any, memory_limit: Any = None) -> Any:
+            number = {label: index for index, label in enumerate(size_dict)}
+            *scopes, kept = (tuple(sorted(map(number.__getitem__, s))) for s in (*inputs, output))
+            extents = tuple(enumerate(size_dict.values()))
+            network = Network(tuple(scopes), kept, extents, (1.0,) * len(scopes))
+            return to_linear(find_path(network, "auto", runs))
+
+    return Auto()
 
 
 def _auto(network: Network, runs: float) -> Path:
     operands = len(network.scopes)
     eliminator = Eliminator(network)
     order, work = eliminator.order()
-    best = path_from_order(network, order)
+    first = path_from_order(network, order)
     if runs <= 1 and 3 * work * SECONDS * _SHARE < 8 * _PYTHON * operands:
-        return best
-    cost, spent = path_cost(network, best), 0.0
-
-    def consider(path: Path) -> None:
-        nonlocal best, cost, spent
-        spent += _PYTHON * operands
-        if path != best and (price := path_cost(network, path)) < cost:
-            best, cost = path, price
+        return first
+    if operands > _GREEDY_OPERANDS and 3 * work * SECONDS * runs * _SHARE < _PYTHON * operands:
+        return first  # Even pricing it would take longer than could be saved.
+    best, share, spent = _Candidate.of(network, first), _SHARE, 0.0
 
     def budget() -> float:
-        return min(cost * SECONDS * runs * _SHARE, _LONGEST if cost < _HOPELESS else 0.3) - spent
+        longest = _LONGEST if best.cost < _HOPELESS else 0.3
+        return min(best.cost * SECONDS * runs * share, longest) - spent
 
+    ceiling = math.inf
     if operands <= _GREEDY_OPERANDS and (runs > 1 or budget() > 100 * _PYTHON * operands):
-        consider(_ask_opt_einsum(network, "greedy"))
-        if operands <= _EXHAUSTIVE_OPERANDS:
-            consider(_ask_opt_einsum(network, "optimal"))
+        greedy = _Candidate.of(network, _ask_opt_einsum(network, "greedy"))
+        ceiling = greedy.operations  # What beats it must do so by both measures.
+        best = best if best.operations <= ceiling and best.cost < greedy.cost else greedy
+
+    def consider(path: Path) -> None:
+        nonlocal best
+        if path != best.path and (new := _Candidate.of(network, path)).operations <= ceiling:
+            best = min(best, new)
+
+    if operands <= _EXHAUSTIVE_OPERANDS and ceiling < math.inf:
+        consider(_ask_opt_einsum(network, "optimal"))
     # Each round doubles the effort: many orders, and then annealing of the best of them.
     seeds = count(1)
-    effort = 6 * _PYTHON * operands
-    while effort < budget() and effort < 1e-4 * operands**3:
-        until = eliminator.effort + effort * 0.4 / _ITERATION
+    effort = 4 * _PYTHON * operands
+    while effort < min(budget(), 1e-4 * operands**3):
+        before, until = best.cost, eliminator.effort + effort * 0.4 / _ITERATION
         while eliminator.effort < until:
             seed = next(seeds)
-            order, work = min((order, work), eliminator.order(HEURISTICS[seed % 3], seed), key=itemgetter(1))
+            trial = eliminator.order(HEURISTICS[seed % 3], seed)
+            order, work = min((order, work), trial, key=itemgetter(1))
         sweeps = max(8, int(effort * 0.3 / (_SWEEP * operands)))
         heat = 0.15 if sweeps < 100 else 0.3
-        for start in (best, path_from_order(network, order)):
+        for start in (best.path, path_from_order(network, order)):
             consider(anneal(network, start, sweeps, heat, next(seeds)))
         work *= 2  # So that a later order, nearly as good, gives annealing a new start.
-        spent += effort
+        share = _SHARE if best.cost < 0.97 * before else share / 2
+        spent += effort + 2 * _PYTHON * operands
         effort *= 2
-    return best
+    return best.path
+
+
+class _Candidate(NamedTuple):
+    cost: float
+    operations: float
+    path: Path
+
+    @staticmethod
+    def of(network: Network, path: Path) -> _Candidate:
+        found = estimate(build_program(network, path, total=False))
+        return _Candidate(found.cost, found.operations, path)
 
 
 def _ask_opt_einsum(network: Network, optimize: Any) -> Path:

@@ -6,16 +6,20 @@ then forgotten. One that comes back gets a longer search and a recorded tape, wh
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from tensorcomp.cache import ByteCache
+from tensorcomp.collector import in_bulk
 from tensorcomp.errors import OutOfRangeError, TensorcompError, TooLargeError, unknown
 from tensorcomp.execution.answer import NOTHING, Answer, Findings
 from tensorcomp.execution.remote import Executor
 from tensorcomp.execution.runner import Runner
+from tensorcomp.execution.tape import Tape
 from tensorcomp.kernels.jit import worth_compiling
 from tensorcomp.kernels.tensor import Indices, Sparse
 from tensorcomp.planning.elimination import Eliminator
@@ -29,12 +33,13 @@ from tensorcomp.semifields import LOG, LOGARITHMIC, SUM_PRODUCT
 
 Kept = TypeVar("Kept")
 
-REPEATS = 12
+REPEATS = 20
 """How often a query that has come back is expected to run."""
 
 _CACHE_BYTES, _GIANT_PLANS = 2**25, 4
 _SMALL_MODEL = 3e7  # Cells of all cliques, up to which one plan for any evidence is made at once.
-_PLANNING = 1e5  # What planning costs for each operand, in a tape's products.
+_PLANNING = 1.5e5  # What planning costs per operand, in products of a tape that runs in part.
+_PATIENCE = 4  # Times that a query replays the whole model before it gets a plan of its own.
 _DENSIFIABLE = 2**24
 
 
@@ -78,8 +83,8 @@ class Engine:
     def __init__(self, variables: Variables, source: Source) -> None:
         self.variables, self.source, self.semifield = variables, source, source.semifield
         self.cache: ByteCache[Any] = ByteCache(_CACHE_BYTES, _GIANT_PLANS)
-        self._planned = self._planned_operands = 0
-        self._shortcut: Runner | None = None
+        self._planned = self._planned_operands = 0.0
+        self._whole_tape: Tape | None = None
         self._log_total: float | None = None
 
     def marginal(self, output: Indices, findings: Findings, options: Options) -> Answer:
@@ -89,12 +94,10 @@ class Engine:
         try:
             if type(runner) is Runner and runner.tape is not None:
                 return runner.run(findings)
-            if not options and runner is None and len(output) < 2 and self._has_shortcut():
-                assert self._shortcut is not None and self._shortcut.tape is not None
-                self.cache.put(key, True, 60 * len(findings.states))
-                return self._shortcut.tape.run(
-                    findings, output[0] if output else len(self.everything)
-                )
+            seen = _PATIENCE if options or type(runner) is Runner else runner or 0
+            if seen < _PATIENCE and len(output) < 2 and (tape := self._shortcut()):
+                self.cache.put(key, seen + 1, 60 * len(findings.states))
+                return tape.run(findings, output[0] if output else len(self.everything))
             return self._solve(key, Request.of(output, None, findings), findings, options)
         except OutOfRangeError:
             return self.logarithmic.marginal(output, findings.logarithmic(), options)
@@ -125,9 +128,10 @@ class Engine:
         """Plan a request that is expected to run `runs` times."""
         if is_strategy(limits.optimize):
             return strategy_runner(self.source, request, limits, runs)
-        tensors = self.source.operands(request.need)
-        network = Network.of(tensors, request.output, self.semifield.zero, request.picked)
-        planned = schedule(network, limits, request.weighted, request.sets, runs=runs).fitted()
+        with in_bulk(len(self.variables.names)):
+            tensors = self.source.operands(request.need)
+            network = Network.of(tensors, request.output, self.semifield.zero, request.picked)
+            planned = schedule(network, limits, request.weighted, request.sets, runs=runs).fitted()
         return Runner(planned, tensors, self.semifield, request.picked, runs > 1)
 
     def limits(self, options: Options) -> Limits:
@@ -210,7 +214,7 @@ class Engine:
             if slot is not None and runner.repeated:
                 self.cache.put(slot, runner, runner.nbytes)
             elif slot is not None:
-                self.cache.put(slot, True, 60 * len(request.need))
+                self.cache.put(slot, 1, 60 * len(request.need))
 
     def _slot(self, key: Hashable, options: Options) -> Hashable | None:
         if not options:
@@ -218,24 +222,19 @@ class Engine:
         limits = self.limits(options)
         return (key, limits) if isinstance(limits.optimize, str | Order) else None
 
-    def _has_shortcut(self) -> bool:
-        """Whether new queries should replay the plan for the whole model, and skip planning.
+    def _shortcut(self) -> Tape | None:
+        """The tape of the whole model, if replaying it for a new query beats planning one.
 
-        That plan is made once as much has been spent on planning as it will cost.
+        It is made once planning has gone through as many operands as the model has variables.
         """
-        if self._shortcut is None and self._planned_operands > len(self.everything):
+        if self._planned >= 2 and self._planned_operands > len(self.everything):
             price = _PLANNING * self._planned_operands / self._planned
-            if self._planned >= 2 and worth_compiling(0) and self._quick_cost(()) < 30 * price:
-                self._planned = self._planned_operands = -(2**62)
-                try:
-                    runner = self.runner(self._whole, Limits(), REPEATS)
-                except TooLargeError:
-                    return False
-                runner.tape = runner.new_tape(1, skip_zeros=True)
-                # Evidence reaches about a third of the steps that lead to one variable's marginal.
-                if runner.tape is not None and runner.tape.assembly.operations < 3 * price:
-                    self._shortcut = runner
-        return self._shortcut is not None
+            if worth_compiling(0) and self._quick_cost(()) < 10 * price:
+                self._planned = -math.inf  # It is tried once.
+                with suppress(TooLargeError):
+                    tape = self.runner(self._whole, Limits(), REPEATS).new_tape(1, skip_zeros=True)
+                    self._whole_tape = tape if tape and tape.assembly.operations < price else None
+        return self._whole_tape
 
     @cached_property
     def _whole(self) -> Request:

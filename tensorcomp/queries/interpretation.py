@@ -8,19 +8,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from tensorcomp.algebra.reduction import Factor, Product, Reducer, Sum, Symbol
+from tensorcomp.errors import OutOfRangeError
 from tensorcomp.execution.answer import logarithm
 from tensorcomp.execution.runner import evaluate
 from tensorcomp.execution.scaling import out_of_range
 from tensorcomp.kernels.contraction import coalesced, divide, sum_out
 from tensorcomp.kernels.tensor import Dense, Tensor
-from tensorcomp.semifields import LOGARITHMIC, REAL, TIMES, Semifield
+from tensorcomp.semifields import LOG, LOGARITHMIC, REAL, TIMES, Semifield
+
+_SMALL = 256  # Cells of a table on which a call of NumPy costs more than its arithmetic.
 
 Operand: TypeAlias = tuple[Factor | None, Factor | None]
 """A numerator and a denominator, either of which may be missing."""
@@ -82,10 +85,38 @@ class Interpretation:
         """
         known = self._quotients
         if missing := [operand for operand in operands if operand not in known]:
-            with _in_range():
+            # A sum of logarithms underflows harmlessly, in terms that are too small to count.
+            with _in_range() if self.semifield is not LOG else np.errstate(under="ignore"):
                 for operand in missing:
                     known[operand] = self._quotient(*operand)
         return [known[operand] for operand in operands]
+
+    def condition_in_bulk(self) -> set[int]:
+        """Divide small tables by their own marginals, all of one shape in one array operation.
+
+        Returns:
+            The nodes among them whose denominators have no zeros.
+        """
+        semifield, reducer, tree = self.semifield, self.reducer, self.reducer.tree
+        groups: dict[tuple[object, ...], list[tuple[int, Symbol]]] = {}
+        for node in range(1, len(tree.ends)) if semifield.metric else ():
+            if tree.ends[node] == node + 1 and len(symbols := reducer.symbols_of(node)) == 1:
+                indices, values = (tensor := self.tensors[symbols[0].position])[:2]
+                if type(tensor) is Dense and type(values) is np.ndarray and values.size <= _SMALL:
+                    shared = tuple(map(tree.shared[node].__contains__, indices))
+                    groups.setdefault((values.shape, *shared), []).append((node, symbols[0]))
+        full = set()
+        for (_, *kept), members in groups.items():
+            if len(members) > 1 and (axes := [k for k, keep in enumerate(kept, 1) if not keep]):
+                with suppress(OutOfRangeError), _in_range():
+                    stack = np.array([self.tensors[s.position].values for _, s in members])
+                    sums = np.expand_dims(semifield.sum(stack, tuple(axes)), axes)
+                    whole = (sums != semifield.zero).all(axis=tuple(range(1, sums.ndim)))
+                    for (node, symbol), values in zip(members, semifield.divide(stack, sums)):
+                        (denominator,) = reducer.denominator(node)
+                        self._quotients[symbol, denominator] = Dense(symbol.variables, values)
+                    full.update(node for (node, _), ok in zip(members, whole.tolist()) if ok)
+        return full
 
     def value(self, factor: Factor) -> Tensor:
         """That of a table or a sum."""

@@ -78,10 +78,11 @@ class _Test:
         self._supports: dict[int, Tensor] = {}
         self._narrowed: dict[int, Tensor] = {}
         self._passed: list[int] = []
+        self._full = interpretation.condition_in_bulk()
 
     def violations(self, node: int) -> Sparse | None:
         """The tuples on which a node is undefined, if any."""
-        tuples = self._violations(node)
+        tuples = None if node in self._full else self._violations(node)
         self._passed.append(node)
         return tuples
 

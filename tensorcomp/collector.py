@@ -1,0 +1,29 @@
+"""Holding off Python's cycle collector while a large model's bookkeeping is built.
+
+That bookkeeping is millions of small tuples with no cycles among them. The collector would walk
+them all each time their number grew by a quarter, which takes longer than making them.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+_MANY = 2000
+_NOTHING = nullcontext()
+
+
+def in_bulk(count: int) -> AbstractContextManager[None]:
+    """A context for making a few objects for each of `count` tables or steps."""
+    # Only the thread that turns the collector off turns it on again.
+    return _paused() if count >= _MANY and gc.isenabled() else _NOTHING
+
+
+@contextmanager
+def _paused() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
