@@ -19,6 +19,7 @@ from tensorcomp.expressions.parser import parse
 from tensorcomp.formats import read_cases, read_table
 from tensorcomp.learning.fitting import fit
 from tensorcomp.model import Model, check, load, load_evidence
+from tensorcomp.planning.search import auto_optimizer
 from tensorcomp.queries.variables import Likelihood
 from tensorcomp.semifields import Semifield
 from tensorcomp.tables.table import Table
@@ -35,6 +36,7 @@ __all__ = [
     "TensorcompError",
     "TooLargeError",
     "UndefinedCompositionError",
+    "auto_optimizer",
     "check",
     "compare_plans",
     "draw",

@@ -171,7 +171,7 @@ def test_batches(executor, field, data):
     case = data.draw(cases(field))
     assume(not case.joint.impossible)
     model, names = case.build(), case.names(2)
-    frame, rows = random_rows(case, case.rng.choice([1, 5, 70 if executor == "tape" else 9]))
+    frame, rows = random_rows(case, case.rng.choice([1, 5, 40, 300 if executor == "tape" else 9]))
     joints = [case.joint.given(row) for row in rows]
     with np.errstate(all="ignore"):
         expected = [joint.posterior(names) for joint in joints]

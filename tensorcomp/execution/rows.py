@@ -13,6 +13,7 @@ from tensorcomp.execution.answer import Findings
 from tensorcomp.execution.progress import progress
 from tensorcomp.execution.runner import Runner
 from tensorcomp.execution.tape import Tape, output_places
+from tensorcomp.kernels.codes import ranks, wide_codes
 from tensorcomp.kernels.contraction import densified
 from tensorcomp.kernels.jit import worth_compiling
 from tensorcomp.kernels.threads import cores, in_parallel, shares
@@ -101,6 +102,17 @@ class RowRunner:
 
     def __reduce__(self) -> tuple[object, ...]:
         return RowRunner, (self.runner,)
+
+
+def distinct_rows(codes: Array) -> tuple[Array, Array]:
+    """One column of `codes` for each different one, and which of those each column equals."""
+    count = codes.shape[1]
+    digits = codes + 1
+    sizes = (digits.max(axis=1, initial=0) + 1).tolist()
+    copies, kinds, _ = ranks(*wide_codes(list(digits), sizes, count)[:2])
+    examples = np.empty(kinds, np.intp)
+    examples[copies] = np.arange(count)
+    return examples, copies
 
 
 def _taped(tape: Tape, codes: Array, cells: Array) -> tuple[int, Array]:

@@ -69,7 +69,11 @@ class Job:
         schedule, inputs = self.schedule, self.inputs
         program, limit = schedule.program, schedule.limits.memory_limit
         if ranges := schedule.ranges(number):
-            inputs = [each._replace(tensor=each.tensor.within(ranges)) for each in inputs]
+            whole = ranges.keys().isdisjoint
+            inputs = [
+                x if whole(x.tensor.indices) else Scaled(x.tensor.within(ranges), *x[1:])
+                for x in inputs
+            ]
         if limit is not None:
             limit -= schedule.result_bytes
         results = run_steps(program, inputs, self.semifield, self.scaling, limit, watcher)

@@ -8,6 +8,7 @@ from tensorcomp.errors import TooLargeError
 from tensorcomp.execution.scaling import Scaled, within_range
 from tensorcomp.kernels.contraction import contract, sum_out
 from tensorcomp.kernels.tensor import Sparse, Tensor
+from tensorcomp.planning.cost import SPARSE_WORKSPACE
 from tensorcomp.planning.program import Program
 from tensorcomp.semifields import Semifield
 
@@ -18,7 +19,9 @@ Watcher = Callable[[int, Tensor], object]
 class StepTooLargeError(TooLargeError):
     """A step needs more memory than was estimated."""
 
-    step = 0
+    def __init__(self, message: str, step: int = 0) -> None:
+        super().__init__(message)
+        self.step = step
 
 
 def run_steps(
@@ -51,12 +54,14 @@ def run_steps(
                 tensor = sum_out((b if left == unit else a).tensor, keep, semifield, False)
             else:
                 mask = _mask(program, number, last_uses[result], values, semifield)
-                room = None if limit is None else limit - live
+                room = None if limit is None else limit - live - _workspace(a.tensor, b.tensor)
+                if room is not None and room < 0:
+                    raise TooLargeError(
+                        "Matching the entries of a sparse step takes too much memory."
+                    )
                 tensor = contract(a.tensor, b.tensor, keep, semifield, mask, room)
         except TooLargeError as cause:
-            error = StepTooLargeError(*cause.args)
-            error.step = number
-            raise error from None
+            raise StepTooLargeError(str(cause), number) from None
         values[result] = Scaled(tensor, a.exponent + b.exponent, low, high)
         if limit is not None:
             held[result] = size_in_bytes(tensor)
@@ -85,6 +90,10 @@ def _mask(
         return None
     tensor = values[partner].tensor if partner in values else None
     return tensor if type(tensor) is Sparse else None
+
+
+def _workspace(*operands: Tensor) -> int:
+    return sum([SPARSE_WORKSPACE * len(x.values) for x in operands if type(x) is Sparse])
 
 
 def size_in_bytes(tensor: Tensor) -> int:

@@ -10,13 +10,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorcomp.kernels.jit import inline
+from tensorcomp.planning.network import cells
 from tensorcomp.planning.program import Program
 
 SPARSE_PRODUCT = 40.0
 """What a product costs in a sparse kernel, in dense products. The latter is the unit of cost."""
 WRITE = 2.0
 """What it costs to allocate and fill a dense cell."""
-SECONDS = 3e-10
+SPARSE_WORKSPACE = 24
+"""The bytes that a sparse kernel takes, to match them, for each entry of its operands."""
+SECONDS = 4e-10
 """A unit of cost, very roughly."""
 
 
@@ -69,6 +72,10 @@ def estimate(
     scopes, first = program.scopes, program.unit + 1
     densities = [*program.densities, *[1.0] * (len(program.weighted) + 1)]
     held = [0.0] * first
+    counts = [
+        cells(map(sizes.__getitem__, scope)) * density if density * SPARSE_PRODUCT < 1 else 0.0
+        for scope, density in zip(scopes, densities)
+    ]
     last_uses = program.last_uses()
     steps = []
     cost = operations = live = peak = 0.0
@@ -97,8 +104,10 @@ def estimate(
         cost += price
         operations += steps[-1].operations
         live += size
-        if live > peak:
-            peak, peak_step = live, number
+        working = live + SPARSE_WORKSPACE * (counts[left] + counts[right]) * sparse
+        counts.append(kept * filled * sparse)
+        if working > peak:
+            peak, peak_step = working, number
         if not retain:
             live -= held[left] * (last_uses[left] == number)
             live -= held[right] * (last_uses[right] == number)

@@ -164,7 +164,9 @@ class Eliminator:
         noise = 1 + spread * np.random.default_rng(seed).random(count) if seed else np.ones(count)
         while True:
             kernel = _eliminate.sized(self._iterations)
-            order, work, effort = kernel(*self._graph, noise, HEURISTICS.index(heuristic), self._room)
+            order, work, effort = kernel(
+                *self._graph, noise, HEURISTICS.index(heuristic), self._room
+            )
             self.effort += effort + self._iterations + 8000
             if work >= 0:
                 return [self._indices[u] for u in order.tolist()], work

@@ -132,6 +132,9 @@ class Schedule:
             )
             if number <= step and (self.retain or last_uses[first + number] >= step):
                 relief.update(dict.fromkeys(program.scopes[first + number], steps[number].nbytes))
+        if steps[step].sparse:  # Its workspace shrinks with its operands.
+            for operand in program.steps[step][:2]:
+                relief.update(dict.fromkeys(program.scopes[operand], self.estimate.peak_bytes / 4))
         sizes = {**program.sizes, **self.blocks}
         # Steps that lack the index are repeated in every slice.
         choices = [index for index in relief if sizes[index] > 1]

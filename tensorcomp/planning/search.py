@@ -71,7 +71,9 @@ def auto_optimizer(runs: float = 20) -> Any:
     from opt_einsum.paths import PathOptimizer
 
     class Auto(PathOptimizer):
-        def __call__(self, inputs: Any, output: Any, size_dict: Any, memory_limit: Any = None) -> Any:
+        def __call__(
+            self, inputs: Any, output: Any, size_dict: Any, memory_limit: Any = None
+        ) -> Any:
             number = {label: index for index, label in enumerate(size_dict)}
             *scopes, kept = (tuple(sorted(map(number.__getitem__, s))) for s in (*inputs, output))
             extents = tuple(enumerate(size_dict.values()))
@@ -148,7 +150,9 @@ def _ask_opt_einsum(network: Network, optimize: Any) -> Path:
             optimize = paths.get_path_fn(optimize)
         except KeyError:
             names = ["greedy", "optimal", "dp", "branch-2", "random-greedy", "auto-hq"]
-            raise unknown("strategy", optimize, ["auto", *HEURISTICS, *names, "materialised"]) from None
+            raise unknown(
+                "strategy", optimize, ["auto", *HEURISTICS, *names, "materialised"]
+            ) from None
     if not callable(optimize):
         raise TensorcompError(
             f"`optimize` is a name, a path, an order or an optimizer: {optimize!r}"

@@ -12,14 +12,17 @@ import numpy as np
 from tensorcomp.errors import ImpossibleEvidenceError, OutOfRangeError, TensorcompError
 from tensorcomp.execution.answer import logarithm
 from tensorcomp.execution.remote import spread
-from tensorcomp.execution.rows import RowRunner
+from tensorcomp.execution.rows import RowRunner, distinct_rows
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import Indices
 from tensorcomp.queries.engine import Engine, Options, Request
 from tensorcomp.semifields import TIMES, Array
 from tensorcomp.tables.cases import read_cases
+from tensorcomp.tables.frames import is_dask
 
 Impossible: TypeAlias = Literal["raise", "nan"]
+
+_GLANCE = 250
 
 
 class Rows(NamedTuple):
@@ -54,7 +57,7 @@ Job: TypeAlias = Callable[[Engine, Rows], tuple[Array, Array]]
 def over_frame(engine: Engine, frame: Any, job: Job, options: Options) -> tuple[Array, Array]:
     """A job's results for a frame: here, on an executor, or where a Dask frame's parts are."""
     executor = options.get("executor")
-    if type(frame).__module__.startswith("dask"):
+    if is_dask(frame):
         import dask
 
         shared = dask.delayed((engine, job), traverse=False)
@@ -79,7 +82,16 @@ def _on_frame(shared: tuple[Engine, Job], frame: Any) -> tuple[Array, Array]:
 
 
 def _on_rows(shared: tuple[Engine, Job], rows: Rows) -> tuple[Array, Array]:
-    return shared[1](shared[0], rows)
+    """Rows that are alike are answered once, where a look at some of them shows that many are."""
+    engine, job = shared
+    if len(rows) > _GLANCE and rows.indices:
+        glance = rows.codes[:, :: len(rows) // _GLANCE]
+        if len(distinct_rows(glance)[0]) < 0.97 * glance.shape[1]:
+            examples, copies = distinct_rows(rows.codes)
+            first, second = job(engine, rows.part(examples))
+            require_memory(second.nbytes / len(examples) * len(rows), "The result of this batch")
+            return first.take(copies), second.take(copies, axis=0)
+    return job(engine, rows)
 
 
 def local(options: Options) -> Options:

@@ -25,6 +25,8 @@ from tensorcomp.queries.variables import Evidence
 from tensorcomp.semifields import Array
 from tensorcomp.tables.table import Table
 
+_TAPED_BYTES = 2**21
+
 
 class MarginalPlan(Plan):
     """What `Model.plan` gives. Call it with states for the observed variables.
@@ -51,6 +53,8 @@ class MarginalPlan(Plan):
             runner = engine.runner(self._request, limits, REPEATS)
         except OutOfRangeError:
             runner = engine.logarithmic.runner(self._request, limits, REPEATS)
+        if runner.schedule.peak_bytes > _TAPED_BYTES:
+            runner.use_steps()  # A tape keeps every value, and so would overrun the estimate.
         operands = operand_names(runner, source, need, tables)
         asked = ", ".join(name_text(names[index]) for index in need)
         super().__init__(runner, names, operands, f"m({asked}) = {self.formula}")

@@ -29,6 +29,8 @@ def read_frame(
     semifield: Semifield,
 ) -> tuple[Tensor, tuple[Domain, ...]]:
     """The tensor of a frame, on the indices 0, 1, 2 and so on, and its variables' domains."""
+    if is_dask(frame):
+        frame, value = _summed_in_parts(frame, variables, value, states, semifield)
     wrapped = wrap_frame(frame)
     names = {str(column): column for column in wrapped.columns}
 
@@ -62,6 +64,34 @@ def read_frame(
     summed = coalesced(tensor, semifield)
     checked(summed.values, semifield, f"The sum of the column {value!r}")
     return summed, domains
+
+
+def is_dask(frame: Any) -> bool:
+    return type(frame).__module__.startswith("dask")
+
+
+def _summed_in_parts(
+    frame: Any, variables: tuple[str, ...], value: str | None, states: Any, semifield: Semifield
+) -> tuple[Any, str]:
+    """A Dask frame's repeated keys summed where its parts are, and the column of those sums."""
+    import dask
+
+    total = "_" * (1 + max(map(len, variables), default=0))
+
+    def summed(column: str | None, *parts: Any) -> Any:
+        import pandas as pd
+
+        filled = pd.concat([part for part in parts if len(part)] or parts)
+        tensor, domains = read_frame(filled, variables, column, states, semifield)
+        tensor = coalesced(tensor, semifield).ordered(tensor.indices)
+        # Cells that are zero stay, since a state may have no others.
+        every = tensor if isinstance(tensor, Sparse) else tensor.sparse(math.nan)
+        return write_frame(every, dict(zip(variables, domains)), total, "pandas")
+
+    parts = [dask.delayed(summed)(value, part) for part in frame.to_delayed()]
+    while len(parts) > 1:
+        parts = [dask.delayed(summed)(total, *parts[k : k + 8]) for k in range(0, len(parts), 8)]
+    return parts[0].compute(), total
 
 
 def _keys(series: Any, variable: str, states: Iterable[Hashable] | None) -> tuple[Domain, Array]:

@@ -73,7 +73,7 @@ class Table:
         semifield: str | Semifield = "sum-product",
         name: str | None = None,
     ) -> Table:
-        """A table from a pandas, Polars or Arrow frame in long form: a row for each entry.
+        """A table from a pandas, Polars, Arrow or Dask frame in long form: a row for each entry.
 
         >>> import pandas as pd
         >>> sales = pd.DataFrame({"shop": ["b", "a", "b"], "units": [1, 2, 4]})

@@ -296,7 +296,7 @@ def agrum_samples(path, count):
 def pgmpy_samples(path, count):
     from pgmpy.sampling import BayesianModelSampling
 
-    sampler = BayesianModelSampling(tc.to_pgmpy(tc.load(path)))
+    sampler = BayesianModelSampling(tc.load(path).to_pgmpy())
     return once(lambda: sampler.forward_sample(count, show_progress=False))[0], None
 
 
