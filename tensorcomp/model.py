@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, Unpack
 
@@ -15,9 +16,13 @@ from tensorcomp.composition import Composition, Pending
 from tensorcomp.expressions.expression import Expression, abridged
 from tensorcomp.expressions.parser import parse
 from tensorcomp.formats import neighbours
+from tensorcomp.formats.files import on_host
+from tensorcomp.kernels.tensor import is_foreign
 from tensorcomp.planning.schedule import MAX_OPERATIONS
 from tensorcomp.planning.search import Optimize
 from tensorcomp.queries import audits, batches, information, marginals, sampling
+from tensorcomp.queries.differentiable import Differentiable
+from tensorcomp.queries.dispatch import differentiable, of_values, uncompiled
 from tensorcomp.queries.engine import Engine, Options
 from tensorcomp.queries.explanations import Explainer, Explanation
 from tensorcomp.queries.interpretation import Interpretation
@@ -116,6 +121,7 @@ class Model:
         """The name of the semifield."""
         return self._source.semifield.name
 
+    @differentiable
     def marginal(
         self, variables: Names, where: Evidence = None, **options: Unpack[Options]
     ) -> Table:
@@ -128,6 +134,7 @@ class Model:
             marginals.marginal(engine, names.indices(variables), names.findings(where), options)
         )
 
+    @differentiable
     def marginals(
         self,
         sets: Iterable[Names] | None = None,
@@ -147,6 +154,7 @@ class Model:
             found = marginals.marginals(engine, scopes, names.findings(where), options)
             return list(map(names.table, found))
 
+    @differentiable
     def posterior(
         self, variables: Names, evidence: Evidence = None, **options: Unpack[Options]
     ) -> Table:
@@ -158,12 +166,14 @@ class Model:
         engine, names = self._engine, self._variables
         return names.table(marginals.posterior(engine, names.indices(variables), evidence, options))
 
+    @differentiable
     def posteriors(
         self, evidence: Evidence = None, **options: Unpack[Options]
     ) -> Mapping[str, Table]:
         """Every variable's own posterior, from one forward and one backward pass."""
         return marginals.Posteriors(self._engine, evidence, options)
 
+    @differentiable
     def posterior_batch(
         self,
         variables: Names,
@@ -182,6 +192,7 @@ class Model:
         sets = (self._variables.indices(variables),)
         return batches.posteriors(self._engine, sets, frame, impossible, options)[0]
 
+    @differentiable
     def posteriors_batch(
         self,
         frame: Any,
@@ -198,6 +209,7 @@ class Model:
         )
         return {names.names[index]: array for index, array in zip(indices, arrays)}
 
+    @differentiable
     def log_probability(self, evidence: Evidence | Any, **options: Unpack[Options]) -> Any:
         """The natural logarithm of the probability of the evidence, -inf if it is impossible.
 
@@ -211,6 +223,7 @@ class Model:
             return self.log_total(evidence, **options) - engine.log_total(options)
         return batches.log_probabilities(engine, evidence, options)
 
+    @differentiable
     def log_total(self, where: Evidence = None, **options: Unpack[Options]) -> float:
         """The natural logarithm of the grand total, the partition function, within `where`."""
         engine = self._engine
@@ -274,9 +287,9 @@ class Model:
 
     def intervene(self, states: Mapping[str, Hashable]) -> Model:
         """A new model, in which some variables are set to states and cut from their causes."""
-        engine = self._engine
+        variables = self._checked()._variables
         return Model._of(
-            intervene(self._composition, self._reducer.tree, engine.variables, states)
+            intervene(self._composition, self._reducer.tree, variables, states)
         )._checked()
 
     def formula(self, variables: Names | None = None) -> Formula:
@@ -295,7 +308,7 @@ class Model:
         Args:
             tolerance: The relative difference up to which two cells count as equal.
         """
-        tensors, names = self._aligned.tensors, self._table_names
+        tensors, names = self._snapshot()._aligned.tensors, self._table_names
         return audits.consistency(self._engine, tensors, names, tolerance, options)
 
     def plan(
@@ -303,7 +316,7 @@ class Model:
         variables: Names,
         observed: Names = (),
         *,
-        optimize: Optimize | Sequence[str] = "auto",
+        optimize: Optimize = "auto",
         memory_limit: float | None = None,
         max_operations: float = MAX_OPERATIONS,
     ) -> MarginalPlan:
@@ -326,7 +339,7 @@ class Model:
         engine, names = self._engine, self._variables
         limits = engine.limits(
             Options(optimize=optimize, memory_limit=memory_limit, max_operations=max_operations)
-        )  # type: ignore[typeddict-item]
+        )
         return MarginalPlan(
             engine, names.indices(variables), names.indices(observed), limits, self._table_names
         )
@@ -358,10 +371,10 @@ class Model:
     @cached_property
     def _reducer(self) -> Reducer:
         scopes = tuple([tensor.indices for tensor in self._aligned.tensors])
-        make = _shared_reducer if len(scopes) <= _SHARED_TERMS else Reducer
+        make = _shared_reducer if len(scopes) <= _SHARED_TERMS or self._foreign else Reducer
         return make(scopes, self.expression.ends, self._composition.blocks)
 
-    @cached_property
+    @of_values
     def _engine(self) -> Engine:
         with in_bulk(len(self.tables)):
             interpretation = Interpretation(
@@ -373,12 +386,12 @@ class Model:
 
     @cached_property
     def _featured(self) -> list[tuple[int, ...]]:
-        featured: dict[frozenset[int], tuple[int, ...]] = {}
+        featured: dict[tuple[int, ...], tuple[int, ...]] = {}
         for tensor in self._aligned.tensors:
-            featured.setdefault(frozenset(tensor.indices), tensor.indices)
+            featured.setdefault(tuple(sorted(tensor.indices)), tensor.indices)
         return list(featured.values())
 
-    @cached_property
+    @of_values
     def _explainer(self) -> Explainer:
         return Explainer(self._engine)
 
@@ -387,8 +400,28 @@ class Model:
         return [table.name for table in self.tables]
 
     def _checked(self) -> Model:
-        self._engine  # noqa: B018  # Checks validity.
+        if self._foreign:
+            uncompiled(lambda: self._differentiable().check())()
+        else:
+            self._engine  # noqa: B018  # Checks validity.
         return self
+
+    @cached_property
+    def _foreign(self) -> bool:
+        """Whether a table holds a torch or JAX array, whose values may change."""
+        return any([is_foreign(table._tensor) for table in self.tables])
+
+    def _differentiable(self) -> Differentiable:
+        tensors = self._aligned.tensors
+        if any([a.values is not b._tensor.values for a, b in zip(tensors, self.tables)]):
+            tensors = align(self.tables, self._source.semifield).tensors  # Those were copies.
+        return Differentiable(self._composition, self._variables, self._reducer, tensors)
+
+    def _snapshot(self) -> Model:
+        """The model of the tables' present values, in NumPy."""
+        if not self._foreign:
+            return self
+        return Model._of(replace(self._composition, tables=tuple(map(on_host, self.tables))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model._of, (self._composition,)
@@ -421,6 +454,7 @@ def check(
     model = expression
     if not isinstance(model, Model):
         model = Model._of(Composition.of(parse(model), () if tables is None else tables))
+    model = model._snapshot()
     source = Interpretation(model._reducer, model._aligned.tensors, model._source.semifield)
     return audits.validity(source, model.expression, model._variables)
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from tensorcomp.einsum.operands import read_operands, write_result
 from tensorcomp.einsum.subscripts import split_arguments
+from tensorcomp.execution import differentiable
 from tensorcomp.execution.plan import Plan
 from tensorcomp.execution.runner import Runner
 from tensorcomp.execution.scaling import Scaled
 from tensorcomp.execution.slices import Job
 from tensorcomp.kernels.contraction import contract, sum_out
 from tensorcomp.kernels.ranges import all_members
-from tensorcomp.kernels.tensor import Dense, Indices, Tensor
+from tensorcomp.kernels.tensor import Dense, Indices, Tensor, is_foreign
 from tensorcomp.planning.network import Network
 from tensorcomp.planning.schedule import Limits, Schedule, schedule
 from tensorcomp.semifields import REAL, Semifield, semifield_named
@@ -56,6 +57,7 @@ def einsum(
     Returns:
         A scalar if the output has no index. Otherwise a `sparse.COO` whose fill value is the
         semifield's zero if any operand is sparse, and a NumPy array if none is.
+        A torch or JAX operand makes it a dense array of that kind, with gradients.
     """
     chosen = semifield_named(semifield)
     subscripts, arrays = split_arguments((subscripts, *operands))
@@ -63,6 +65,10 @@ def einsum(
     # an infinity that can matter shows in the result, so that is checked first.
     trusted = chosen is REAL and {*map(type, arrays)} == {np.ndarray}
     equation, tensors = read_operands(subscripts, arrays, chosen, trusted)
+    if not trusted and any(map(is_foreign, tensors)):
+        optimize = "auto" if isinstance(optimize, bool) else optimize
+        limits = Limits(optimize, memory_limit, max_operations)
+        return differentiable.einsum(tensors, equation.output, chosen, limits)
     with np.errstate(invalid="ignore", over="ignore"):
         if len(tensors) <= 2 and optimize == "auto" and memory_limit is None:
             result = _one_step(tensors, equation.output, chosen)

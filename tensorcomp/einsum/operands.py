@@ -77,8 +77,6 @@ def _diagonal(tensor: Tensor) -> Tensor:
 
 def write_result(result: Tensor, operands: Sequence[Tensor], semifield: Semifield) -> Any:
     """The kind of array that suits the operands. As in NumPy, a mere transpose is a view."""
-    if is_foreign(result):
-        return result.values
     if not result.indices:
         return densified(result, semifield).values[()]
     if type(operands[0]) is Sparse and np.may_share_memory(result.values, operands[0].values):

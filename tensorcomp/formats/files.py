@@ -210,7 +210,5 @@ def on_host(table: Table) -> Table:
     """A table whose values are in NumPy, and so can be written."""
     if not is_foreign(table._tensor):
         return table
-    values = table._tensor.values
-    values = values.numpy(force=True) if hasattr(values, "detach") else np.asarray(values)
-    tensor = table._tensor.holding(checked(values, table._semifield, "A table"))
-    return Table._of(tensor, table._variables, table._domains, table._semifield, table._name)
+    tensor = table._on_host()._tensor
+    return table._holding(tensor.holding(checked(tensor.values, table._semifield, "A table")))

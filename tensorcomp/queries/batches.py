@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -16,6 +16,7 @@ from tensorcomp.execution.rows import RowRunner, distinct_rows
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import Indices
 from tensorcomp.queries.engine import Engine, Options, Request
+from tensorcomp.queries.variables import ArrayEvidenceError
 from tensorcomp.semifields import TIMES, Array
 from tensorcomp.tables.cases import read_cases
 from tensorcomp.tables.frames import is_dask
@@ -56,6 +57,8 @@ Job: TypeAlias = Callable[[Engine, Rows], tuple[Array, Array]]
 
 def over_frame(engine: Engine, frame: Any, job: Job, options: Options) -> tuple[Array, Array]:
     """A job's results for a frame: here, on an executor, or where a Dask frame's parts are."""
+    if isinstance(frame, Mapping):
+        raise ArrayEvidenceError("Expected a pandas, Polars, Arrow or Dask frame, not a mapping.")
     executor = options.get("executor")
     if is_dask(frame):
         import dask

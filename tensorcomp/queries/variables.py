@@ -10,6 +10,7 @@ import numpy as np
 from tensorcomp.errors import TensorcompError, unknown
 from tensorcomp.execution.answer import NOTHING, Findings
 from tensorcomp.expressions.expression import abridged
+from tensorcomp.kernels.libraries import is_jax, is_torch
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import Indices, Tensor
 from tensorcomp.semifields import Array, Semifield
@@ -24,7 +25,8 @@ class Likelihood:
     >>> evidence = {"xray": Likelihood({"yes": 0.8, "no": 0.1}), "smoke": Likelihood([1, 3])}
 
     Args:
-        weights: Values in the model's semifield, for every state: by label, or in order.
+        weights: Values in the model's semifield, for every state: by label, or in order. An
+            array of shape (rows, states) is a batch. Gradients flow to a torch or JAX array.
     """
 
     def __init__(self, weights: Mapping[Hashable, float] | Sequence[float] | Array) -> None:
@@ -36,6 +38,19 @@ class Likelihood:
 
 Evidence: TypeAlias = Mapping[str, Any] | None
 """For each observed variable: a state, a set of states, or a `Likelihood`."""
+
+
+class ArrayEvidenceError(TensorcompError):
+    """The evidence is for `Differentiable`. Queries that it answers catch this."""
+
+
+def needs_arrays(finding: Any) -> bool:
+    """Whether a finding holds a torch or JAX array, or a likelihood for each of many rows."""
+    if isinstance(finding, Likelihood):
+        finding = finding.weights
+        if getattr(finding, "ndim", 1) == 2:
+            return True
+    return is_torch(finding) or is_jax(finding)
 
 
 class Variables:
@@ -76,6 +91,11 @@ class Variables:
         findings = Findings({}, {})
         for name, finding in evidence.items():
             index, domain = self.index(name), domains[name]
+            if needs_arrays(finding):
+                raise ArrayEvidenceError(
+                    f"This query takes NumPy evidence on one case, and that on {name!r} has rows "
+                    "or is a torch or JAX array. Convert it to NumPy, a row at a time."
+                )
             if isinstance(finding, Likelihood):
                 findings.weights[index] = self._likelihood(finding.weights, name)
             elif _is_set_of_states(finding, domain):

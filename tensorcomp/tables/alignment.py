@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorcomp.kernels.codes import taken
 from tensorcomp.kernels.memory import ALWAYS_FITS
-from tensorcomp.kernels.tensor import Dense, Sparse, Tensor
+from tensorcomp.kernels.tensor import Dense, Sparse, Tensor, is_foreign
 from tensorcomp.semifields import Array, Semifield
 from tensorcomp.tables.domain import Domain
 from tensorcomp.tables.table import Table
@@ -49,6 +49,9 @@ def _moved(
     tensor: Tensor, moves: list[Array | None], shape: tuple[int, ...], semifield: Semifield
 ) -> Tensor:
     """`tensor` with each state at its new position, and zero at the states that it lacks."""
+    if isinstance(tensor, Dense) and is_foreign(tensor):
+        grid = tuple(np.indices(tensor.shape).reshape(len(shape), -1))
+        tensor = Sparse(tensor.indices, tensor.shape, grid, tensor.values.reshape(-1), True)
     if isinstance(tensor, Dense):
         if np.prod(shape, dtype=float) <= max(4 * tensor.values.size, ALWAYS_FITS // 64):
             cells = np.full(shape, semifield.zero, tensor.values.dtype)

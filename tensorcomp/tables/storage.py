@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorcomp.errors import TensorcompError, TooLargeError
 from tensorcomp.kernels.contraction import entries
+from tensorcomp.kernels.libraries import is_jax, is_torch, on_host
 from tensorcomp.kernels.ranges import all_members, checked_coords
 from tensorcomp.kernels.tensor import Dense, Sparse, Tensor, is_foreign
 from tensorcomp.semifields import AND, Array, Semifield
@@ -39,7 +40,13 @@ def unchecked_tensor(values: Any, semifield: Semifield, owner: object, copy: boo
                 f"fill_value={semifield.zero}."
             )
         return _sparse(coo.shape, coo.coords, coo.data, owner, copy)
-    if _is_instance(values, "torch", "Tensor") or _is_instance(values, "jax", "Array"):
+    if is_torch(values) and values.layout != sys.modules["torch"].strided:
+        coo = values.to_sparse_coo().coalesce()
+        if coo.dense_dim():
+            raise TensorcompError(f"{owner} must be sparse in all of its axes, or in none.")
+        coords = tuple(on_host(coo.indices()).copy())
+        return Sparse(tuple(range(coo.ndim)), tuple(coo.shape), coords, coo.values(), True)
+    if is_torch(values) or is_jax(values):
         return Dense(tuple(range(values.ndim)), values)
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values):
         coo = values.tocoo(copy=False)

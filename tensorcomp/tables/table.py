@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorcomp.errors import TensorcompError, import_extra, unknown
+from tensorcomp.kernels import patterns
 from tensorcomp.kernels.contraction import coalesced, densified, entries, sum_out
-from tensorcomp.kernels.tensor import Dense, Tensor
+from tensorcomp.kernels.libraries import on_host
+from tensorcomp.kernels.tensor import Dense, Tensor, is_foreign
 from tensorcomp.semifields import Array, Semifield, semifield_named
 from tensorcomp.tables import columns, frames
 from tensorcomp.tables.domain import Domain, States, refuse_misspelt, variable_names
@@ -165,18 +167,51 @@ class Table:
                 raise unknown("variable", name, self._variables)
         axes = [self._variables.index(name) for name in names]
         keep = tuple(self._tensor.indices[axis] for axis in axes)
-        tensor = sum_out(self._tensor, keep, self._semifield).ordered(keep)
+        if is_foreign(self._tensor):
+            tensor = patterns.marginal(self._tensor, keep, self._semifield)
+        else:
+            tensor = sum_out(self._tensor, keep, self._semifield).ordered(keep)
         return Table._of(tensor, names, tuple(self._domains[a] for a in axes), self._semifield)
+
+    def with_values(self, values: Any) -> Table:
+        """A sparse table with the same non-zero cells and other values in them.
+
+        Args:
+            values: One for each row of `to_frame()`. Gradients flow to a torch or JAX vector.
+        """
+        pattern = entries(self._on_host()._tensor, self._semifield)
+        vector = to_tensor(values, self._semifield, "`values`")
+        if type(vector) is not Dense or vector.shape != pattern.values.shape:
+            raise TensorcompError(
+                f"`values` must be a dense vector with one for each of the {len(pattern.values):,} "
+                f"non-zero cells, but has the shape {vector.shape}."
+            )
+        return self._holding(pattern.holding(vector.values))
+
+    def _holding(self, tensor: Tensor) -> Table:
+        return Table._of(tensor, self._variables, self._domains, self._semifield, self._name)
+
+    def _on_host(self) -> Table:
+        """This table, or a copy in NumPy of what its torch or JAX array holds now."""
+        if not is_foreign(self._tensor):
+            return self
+        return self._holding(self._tensor.holding(np.array(on_host(self._tensor.values))))
+
+    def to_array(self) -> Array:
+        """Every cell, in the table's own library: torch or JAX, with gradients, or else NumPy."""
+        if not is_foreign(self._tensor):
+            return self.to_numpy()
+        return patterns.dense(self._tensor, self._semifield)
 
     def to_numpy(self) -> Array:
         """Every cell, in a new NumPy array."""
-        if type(self._tensor) is Dense:
+        if type(self._tensor) is Dense and type(self._tensor.values) is np.ndarray:
             return np.array(self._tensor.values)
-        return densified(self._tensor, self._semifield).values
+        return np.asarray(densified(self._on_host()._tensor, self._semifield).values)
 
     def to_sparse(self) -> Any:
         """A `sparse.COO` whose fill value is the semifield's zero."""
-        return to_coo(self._tensor, self._semifield)
+        return to_coo(self._on_host()._tensor, self._semifield)
 
     def to_frame(self, backend: str = "pandas", *, value: str = "value") -> Any:
         """The long form: a row for each cell that is not the semifield's zero, in order.
@@ -186,7 +221,8 @@ class Table:
             value: The name of the column of values.
         """
         domains = dict(zip(self._variables, self._domains))
-        return frames.write_frame(entries(self._tensor, self._semifield), domains, value, backend)
+        present = entries(self._on_host()._tensor, self._semifield)
+        return frames.write_frame(present, domains, value, backend)
 
     def to_xarray(self) -> Any:
         """Every cell, in an `xarray.DataArray` whose coordinates are the states."""
@@ -196,7 +232,8 @@ class Table:
 
     def _listing(self) -> Listing:
         domains = dict(zip(self._variables, self._domains))
-        return Listing.of(self._tensor, domains, self._semifield, self._name)
+        tensor = self._tensor if type(self._tensor) is Dense else self._on_host()._tensor
+        return Listing.of(tensor, domains, self._semifield, self._name)
 
     def __repr__(self) -> str:
         return self._listing().text()
@@ -211,6 +248,8 @@ class Table:
             raise TensorcompError(f"Give one state for each of {list(self._variables)}.")
         where = zip(self._tensor.indices, self._domains, labels, self._variables)
         cell = self._tensor.at({i: domain.position(s, v) for i, domain, s, v in where})
+        if is_foreign(cell):
+            return patterns.dense(cell, self._semifield)
         return densified(cell, self._semifield).values.item()
 
     __iter__ = None

@@ -1,0 +1,209 @@
+"""Running a program in torch or JAX, on the arrays' own device, so that gradients flow back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensorcomp.errors import OutOfRangeError, TensorcompError, TooLargeError
+from tensorcomp.kernels import libraries
+from tensorcomp.kernels.arrays import ROW
+from tensorcomp.kernels.contraction import coalesced
+from tensorcomp.kernels.memory import require_memory
+from tensorcomp.kernels.numbers import Logarithms, Numbers, Plain
+from tensorcomp.kernels.patterns import ENTRY, Block, Sizes, axes_of, block_of
+from tensorcomp.kernels.tensor import Indices, Tensor, is_foreign
+from tensorcomp.planning.network import Network, cells
+from tensorcomp.planning.schedule import Limits, Schedule, schedule
+from tensorcomp.semifields import AND, MIN_PRODUCT, Array, Semifield, namespace
+
+_RUNS = 64  # How often a plan is expected to run. Training repeats it.
+
+
+@dataclass
+class Setting:
+    """The library, device and type of a query's arrays, and what is in doubt about their values."""
+
+    like: Array
+    dtype: Any
+    """That of the results."""
+    semifield: Semifield
+    conditions: list[Array] = field(default_factory=list)
+    """What the results depend on, and could not be seen."""
+
+    @staticmethod
+    def of(arrays: Sequence[Array], semifield: Semifield, integers: bool = False) -> Setting:
+        """That of the foreign arrays among these. With `integers`, those may stay integers."""
+        if semifield.definition is not None:
+            raise TensorcompError(f"{semifield} is compiled, so it needs NumPy arrays.")
+        foreign = [x for x in arrays if not isinstance(x, np.ndarray | np.generic)]
+        if len({libraries.is_torch(x) for x in foreign}) > 1:
+            raise TensorcompError("Some of these arrays are torch's and some JAX's. Use one kind.")
+        like = max(foreign, key=lambda x: x.ndim > 0, default=np.empty(0))
+        xp, kinds = namespace(like), {x.dtype for x in foreign}
+        if any(xp.isdtype(kind, "complex floating") for kind in kinds):
+            raise TensorcompError(f"{semifield} has only {semifield.members}, not complex ones.")
+        if semifield.multiply is AND:
+            dtype = xp.bool if semifield.dtype == bool else xp.uint8
+        elif floats := [kind for kind in kinds if xp.isdtype(kind, "real floating")]:
+            dtype = xp.result_type(*floats)
+        elif integers and semifield.zero == 0 and all("float" not in str(x.dtype) for x in arrays):
+            dtype = xp.result_type(*kinds, xp.int32)
+        else:
+            dtype = xp.asarray(0.0).dtype
+        return Setting(like, dtype, semifield)
+
+    @cached_property
+    def xp(self) -> Any:
+        return namespace(self.like)
+
+    @cached_property
+    def precision(self) -> Any:
+        """The type to compute in. Half precision has too little range."""
+        half = self.xp.isdtype(self.dtype, "real floating") and self.xp.finfo(self.dtype).bits < 32
+        return self.xp.float32 if half else self.dtype
+
+    def array(self, values: Array) -> Array:
+        """Some values, in this library and precision."""
+        if not isinstance(values, np.ndarray) or values.dtype != np.float64:
+            return libraries.beside(self.like, values, self.precision)
+        try:
+            with np.errstate(over="raise", under="raise"):
+                narrowed = (
+                    values.astype(np.float32) if self.precision == self.xp.float32 else values
+                )
+        except FloatingPointError:
+            raise OutOfRangeError(
+                "A NumPy array here holds numbers beyond the range of float32, which the other "
+                "arrays are in. Give those in float64."
+            ) from None
+        return libraries.beside(self.like, narrowed, self.precision)
+
+    def require(self, condition: Array, error: Callable[[], Exception]) -> None:
+        """Raise unless a condition holds everywhere. If it can't be seen, results will be NaN."""
+        if (seen := libraries.visible(condition)) is None:
+            self.conditions.append(condition.all())
+        elif not seen.all():
+            raise error()
+
+    def admit(self, values: Array, owner: object) -> None:
+        """Require values to lie in the semifield's set."""
+        if self.semifield.multiply is AND:  # Which has no NaN to give.
+            self.semifield.check(libraries.on_host(values), str(owner))
+        elif (seen := libraries.visible(values)) is not None:
+            self.semifield.check(seen, str(owner))
+        else:
+            self.conditions.append(self.semifield.contains(values).all())
+
+    def result(self, values: Array) -> Array:
+        """What to hand back. It is NaN, and so is its gradient, unless every condition holds."""
+        values = libraries.beside(self.like, values, self.dtype)
+        if not self.conditions or not self.xp.isdtype(self.dtype, "real floating"):
+            return values
+        if len(self.conditions) > 1:
+            self.conditions = [self.xp.stack(self.conditions).all()]
+        return values * self.xp.astype(self.xp.where(self.conditions[0], 1.0, math.nan), self.dtype)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Contractions in one representation of numbers."""
+
+    setting: Setting
+    lift: Callable[[Indices, Array], Numbers]
+    sizes: Sizes
+    limits: Limits = field(default_factory=Limits)
+
+    def numbers(self, indices: Indices, values: Array) -> Numbers:
+        return self.lift(indices, self.setting.array(values))
+
+    def block(self, tensor: Tensor) -> Block:
+        tensor = tensor if is_foreign(tensor) else coalesced(tensor, self.setting.semifield)
+        return block_of(tensor, self.numbers(axes_of(tensor), tensor.values))
+
+    def contract(
+        self,
+        blocks: Sequence[Block],
+        output: Indices,
+        weights: Mapping[int, Block] | None = None,
+        sets: Sequence[Indices] | None = None,
+    ) -> list[Block]:
+        """The product of some blocks and weights, summed onto `output` or onto each of `sets`.
+
+        Rows are left out of planning, and ride along as one more index. Axes come in any order.
+        """
+        weighted = tuple(sorted(weights or ()))
+        planned = self._schedule(blocks, output, weighted, sets)
+        program, sizes = planned.program, self.sizes
+        values: list[Any] = [*blocks, *[(weights or {})[index] for index in weighted], None]
+        self._require_room(planned, values)
+        unit, last_uses = program.unit, program.last_uses()
+        for number, (left, right, _) in enumerate(program.steps):
+            keep = (*program.scopes[len(values)], ROW)
+            if left == right == unit:
+                values.append(None)
+            elif values[left] is None or values[right] is None:
+                values.append((values[left] or values[right]).summed(keep, sizes))
+            else:
+                values.append(values[left].times(values[right], keep, sizes))
+            for operand in (left, right):
+                if last_uses[operand] == number:
+                    values[operand] = None
+        return [values[value] for value in program.outputs]
+
+    def _schedule(
+        self,
+        blocks: Sequence[Block],
+        output: Indices,
+        weighted: Indices,
+        sets: Sequence[Indices] | None,
+    ) -> Schedule:
+        scopes = tuple([tuple([i for i in block.indices if i != ROW]) for block in blocks])
+        extents = {index: self.sizes[index] for scope in scopes for index in scope}
+        densities = [
+            max(b.numbers.sizes[ENTRY], 1) / cells([extents[i] for i in b.coords])
+            if b.coords
+            else 1
+            for b in blocks
+        ]
+        network = Network(scopes, output, tuple(extents.items()), tuple(densities))
+        planned = schedule(network, self.limits, weighted, sets, False, _RUNS).fitted()
+        if planned.blocks:
+            raise TooLargeError(
+                f"{planned.refusal(self.limits.memory(planned.peak_bytes))} Only queries on NumPy "
+                "arrays can be sliced."
+            )
+        return planned
+
+    def _require_room(self, planned: Schedule, inputs: Sequence[Block | None]) -> None:
+        """Refuse a batch whose values, which the gradient needs, would not fit the host."""
+        if ROW not in self.sizes or libraries.visible(self.setting.like) is None:
+            return
+        batched = [block is not None and ROW in block.numbers.indices for block in inputs]
+        needed = 0.0
+        for (left, right, _), cost in zip(planned.program.steps, planned.estimate.steps):
+            batched.append(batched[left] or batched[right])
+            needed += cost.nbytes * batched[-1]
+        rows = self.sizes[ROW]
+        require_memory(needed * rows, f"A batch of {rows:,} rows", self.limits.memory_limit)
+
+
+def einsum(
+    tensors: Sequence[Tensor], output: Indices, semifield: Semifield, limits: Limits
+) -> Array:
+    """One contraction, in the operands' own type and with no rescaling."""
+    setting = Setting.of([tensor.values for tensor in tensors], semifield, integers=True)
+    for number, tensor in enumerate(tensors):
+        if is_foreign(tensor):
+            setting.admit(tensor.values, f"Operand {number}")
+    # The zero of min-product is infinite, and would turn the gradient of a product to NaN.
+    kind: Any = Logarithms.of if semifield is MIN_PRODUCT else Plain
+    sizes = {i: size for tensor in tensors for i, size in zip(tensor.indices, tensor.shape)}
+    arithmetic = Arithmetic(setting, lambda i, x: kind(i, x, semifield), sizes, limits)
+    (result,) = arithmetic.contract(list(map(arithmetic.block, tensors)), output)
+    return setting.result(result.dense(sizes).ordered(output).value())

@@ -1,0 +1,105 @@
+"""What the array API leaves out, for torch, JAX and NumPy. Neither framework is imported first."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from tensorcomp.errors import TensorcompError
+from tensorcomp.semifields import Array
+
+
+def is_torch(x: Any) -> bool:
+    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+
+
+def is_jax(x: Any) -> bool:
+    return "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
+
+
+def detached(x: Array) -> Array:
+    """The same values, through which no gradient flows."""
+    if is_torch(x):
+        return x.detach()
+    return sys.modules["jax"].lax.stop_gradient(x) if is_jax(x) else x
+
+
+def visible(x: Array) -> Array | None:
+    """The values in NumPy, uncopied, unless they are being traced or lie on an accelerator."""
+    if is_torch(x):
+        torch = sys.modules["torch"]
+        if not x.is_cpu or torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return None
+        try:
+            return (x.detach().float() if x.dtype is torch.bfloat16 else x.detach()).numpy()
+        except (RuntimeError, TypeError):  # Under `vmap`, a tensor has no memory of its own.
+            return None
+    if is_jax(x):
+        if isinstance(x, sys.modules["jax"].core.Tracer):
+            return None
+        return np.asarray(x) if all(d.platform == "cpu" for d in x.devices()) else None
+    return np.asarray(x)
+
+
+def on_host(x: Array) -> Array:
+    """The values in NumPy, copied from their device if need be."""
+    moved = x.cpu() if is_torch(x) and not x.is_meta else x
+    if is_jax(x) and not isinstance(moved := detached(x), sys.modules["jax"].core.Tracer):
+        moved = np.asarray(moved)
+    if (values := visible(moved)) is None:
+        raise TensorcompError(
+            "This needs the values themselves, which a traced array lacks. Do it outside `jit`, "
+            "`vmap` and `torch.compile`, and keep the result in its own library with `to_array()`."
+        )
+    return values.astype(np.float32) if values.dtype.kind == "V" else values  # From bfloat16.
+
+
+def beside(like: Array, values: Any, dtype: Any = None) -> Array:
+    """`values` in the library of another array and on its device. Gradients still reach them."""
+    if is_torch(like):
+        if isinstance(values, np.ndarray) and not (values.flags.writeable and values.flags.forc):
+            values = values.copy()
+        device = None if is_torch(values) and values.ndim else like.device
+        return sys.modules["torch"].as_tensor(values, dtype=dtype, device=device)
+    return (sys.modules["jax"].numpy if is_jax(like) else np).asarray(values, dtype=dtype)
+
+
+def permuted(x: Array, axes: tuple[int, ...]) -> Array:
+    return x.permute(axes) if is_torch(x) else x.transpose(axes)
+
+
+def take(x: Array, positions: Array, last: bool = False) -> Array:
+    """Some positions along the first or the last axis."""
+    positions = beside(x, positions)
+    if not is_torch(x):
+        return x.take(positions, axis=-1 if last else 0)
+    if last:  # Its gradient is one scatter, where that of `index_select` loops over the positions.
+        return x.gather(-1, positions.long().expand(*x.shape[:-1], -1))
+    return x.index_select(0, positions)
+
+
+def split(x: Array, lengths: Sequence[int]) -> Sequence[Array]:
+    """A vector in consecutive parts."""
+    if is_torch(x):
+        return x.split(list(lengths))
+    return (sys.modules["jax"].numpy if is_jax(x) else np).split(x, list(accumulate(lengths))[:-1])
+
+
+def grouped(x: Array, groups: Array, count: int, operation: str, empty: Any) -> Array:
+    """The "plus", "max" or "min" of each group of positions along the first axis."""
+    shape, groups = (count, *x.shape[1:]), beside(x, groups)
+    if is_torch(x):
+        if operation == "plus":
+            return x.new_zeros(shape).index_add(0, groups, x)
+        spread = groups.long().reshape(-1, *[1] * (x.ndim - 1)).expand(x.shape)
+        return x.new_full(shape, empty).scatter_reduce(0, spread, x, f"a{operation}")
+    if is_jax(x):
+        places = sys.modules["jax"].numpy.full(shape, empty, x.dtype).at[groups]
+        return getattr(places, "add" if operation == "plus" else operation)(x)
+    out = np.full(shape, empty, x.dtype)
+    {"plus": np.add, "max": np.maximum, "min": np.minimum}[operation].at(out, groups, x)
+    return out

@@ -1,0 +1,256 @@
+"""Sums of products of weights in torch or JAX, without underflow.
+
+Logarithms would do, but they lose the gradient at a zero. So a weight is a number that gradients
+flow through, times a power of two that they don't. Where the values can be seen, `Bounded` shares
+one power among a row's cells and seldom has to change it. `Wide` gives each cell its own, and
+needs to see nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+
+from tensorcomp.errors import OutOfRangeError
+from tensorcomp.kernels import arrays, libraries
+from tensorcomp.kernels.arrays import ROW, spread
+from tensorcomp.kernels.numbers import Numbers, logarithm
+from tensorcomp.kernels.tensor import Dense, Indices
+from tensorcomp.semifields import SUM_PRODUCT, Array, namespace
+
+_MARGIN = 24  # Bits at each end of the range that are left for gradients, which sum over rows.
+_DRIFT = 16  # Bits that a mantissa may stray from 1.
+_ABSENT = 2**30  # Ranks the exponents of zeros below all others.
+_MATRIX_REUSE = 8  # Products for each cell from which they are too many to hold.
+
+
+def _bits(x: Array) -> int:
+    """The greatest exponent of an array's type."""
+    return 127 if x.dtype.itemsize == 4 else 1023
+
+
+def _power(exponents: Array, like: Array) -> Array:
+    return 2.0 ** libraries.beside(like, exponents, like.dtype)
+
+
+def _shifted(x: Array, exponents: Array) -> Array:
+    """`x` times a power of two, which itself may be too large or too small for a float."""
+    most = 2 * _bits(x) - 2
+    exponents = exponents.clip(-most, most)
+    half = exponents // 2
+    return x * _power(half, x) * _power(exponents - half, x)
+
+
+def _reciprocal(x: Array) -> Array:
+    return SUM_PRODUCT.divide(1.0, x)
+
+
+def _terms(keep: Collection[int], sizes: dict[int, int]) -> float:
+    """The bits that a sum onto `keep` can add."""
+    return math.log2(max(math.prod([n for i, n in sizes.items() if i not in keep]), 1))
+
+
+class Bounded(Numbers):
+    """Weights whose cells, apart from zeros, are known to lie from 2^low to 2^high.
+
+    A product's bounds follow from its operands', so most steps look at no value. An operation
+    raises `OutOfRangeError` if even scaling each row can't keep it in range.
+    """
+
+    def __init__(
+        self, tensor: Dense, low: float, high: float, full: bool, exponent: Any = 0
+    ) -> None:
+        self.indices, self.cells, self.tensor = tensor.indices, (tensor.values,), tensor
+        self.low, self.high = low, high
+        self.full = full
+        """Whether it is known to have no zeros."""
+        self.exponent = exponent
+        """The power of two that the cells stand to be multiplied by: one, or one for each row."""
+
+    @staticmethod
+    def of(indices: Indices, values: Array, exponent: Any = 0) -> Bounded:
+        """With the bounds that the values really have."""
+        if (seen := libraries.visible(values)) is None:
+            raise OutOfRangeError("These values can't be seen.")
+        least, most = float(seen.min(initial=math.inf)), float(seen.max(initial=0))
+        if not (full := least > 0):
+            # As integers, weights keep their order, and taking 1 wraps a zero round to the top.
+            bits = (np.atleast_1d(np.abs(seen)).view(f"u{seen.itemsize}") - 1).min()
+            least = float((np.atleast_1d(bits) + 1).view(seen.dtype)[0])
+        low, high = (math.log2(least), math.log2(most)) if most else (0, 0)
+        return Bounded(Dense(indices, values), low, high, full, exponent)
+
+    def holding(self, indices: Indices, *cells: Array) -> Self:
+        return type(self)(Dense(indices, cells[0]), self.low, self.high, self.full, self.exponent)
+
+    def times(self, other: Self, keep: Collection[int]) -> Self:
+        terms, room = _terms(keep, self.sizes | other.sizes), _bits(self.cells[0]) - _MARGIN
+        a: Bounded = self
+        b: Bounded = other
+        for attempt in range(3):
+            if a.low + b.low >= -room and a.high + b.high + terms <= room:
+                tensor = arrays.contract(a.tensor, b.tensor, keep, SUM_PRODUCT)
+                low, high = a.low + b.low, a.high + b.high + terms
+                return type(self)(tensor, low, high, a.full and b.full, a.exponent + b.exponent)
+            if attempt < 2:
+                a, b = (b, a) if max(-b.low, b.high) > max(-a.low, a.high) or attempt else (a, b)
+                a = a._rescaled()
+        raise OutOfRangeError("These weights are too far apart.")
+
+    def summed(self, keep: Collection[int]) -> Self:
+        a = self._with_room(terms := _terms(keep, self.sizes))
+        tensor = arrays.sum_out(a.tensor, keep, SUM_PRODUCT)
+        return type(self)(tensor, a.low, a.high + terms, a.full, a.exponent)
+
+    def grouped(self, groups: Array, count: int) -> Self:
+        a = self._with_room(math.log2(max(len(groups), 1)))
+        sums = libraries.grouped(a.cells[0], groups, count, "plus", 0)
+        return Bounded.of(a.indices, sums, a.exponent)  # type: ignore[return-value]
+
+    def inverse(self) -> Self:
+        # The gradient of an inverse is its square, which must be in range too.
+        a = self._with_room(0, 2)
+        x = 1 / a.cells[0] if a.full else _reciprocal(a.cells[0])
+        return type(self)(a.tensor.holding(x), -a.high, -a.low, a.full, -a.exponent)
+
+    def present(self) -> Array:
+        return self.cells[0] != 0
+
+    def value(self) -> Array:
+        x = self.cells[0]
+        return _shifted(x, np.asarray(self.exponent)) if np.any(self.exponent) else x
+
+    def log(self) -> Array:
+        x = self.cells[0]
+        logs = namespace(x).log(x) if self.full else logarithm(x)
+        if not np.any(self.exponent):
+            return logs
+        return logs + libraries.beside(x, self.exponent * math.log(2), x.dtype)
+
+    def _with_room(self, terms: float, power: int = 1) -> Bounded:
+        def fits(a: Bounded) -> bool:
+            return power * max(-a.low, a.high + terms) <= _bits(a.cells[0]) - _MARGIN
+
+        if not fits(a := self if fits(self) else self._rescaled()):
+            raise OutOfRangeError("These weights are too far apart.")
+        return a
+
+    def _rescaled(self) -> Bounded:
+        """With the greatest cell of each row near 1."""
+        x = self.cells[0]
+        if (seen := libraries.visible(x)) is None:
+            raise OutOfRangeError("These values can't be seen.")
+        axes = tuple([axis for axis, index in enumerate(self.indices) if index != ROW])
+        shift = np.frexp(seen.max(axis=axes, initial=0))[1].clip(1 - _bits(x), _bits(x) - 1)
+        scaled = x * libraries.beside(x, np.ldexp(seen.dtype.type(1), -shift))
+        result = Bounded.of(self.indices, scaled, self.exponent + shift)
+        doubtful = not result.full and self.low - shift.max(initial=0) < 1 - _bits(x)
+        lost = doubtful and np.count_nonzero(seen) > result.present().sum()
+        if lost or result.low < 1 - _bits(x):
+            raise OutOfRangeError("These weights are too far apart.")
+        return result
+
+
+class Wide(Numbers):
+    """Weights as a mantissa and an integer exponent for each cell, so that their range has no end.
+
+    The exponent of a zero is the scale of its gradient.
+    """
+
+    def __init__(self, indices: Indices, mantissas: Array, exponents: Array, drift: float) -> None:
+        self.indices, self.cells, self.drift = indices, (mantissas, exponents), drift
+
+    @staticmethod
+    def of(indices: Indices, values: Array) -> Wide:
+        xp, x = namespace(values), libraries.detached(values)
+        exponents = xp.astype(xp.log2(xp.where(x > 0, x, 1)), xp.int32)
+        return Wide(indices, _shifted(values, -exponents), exponents, 1)
+
+    def holding(self, indices: Indices, *cells: Array) -> Self:
+        return type(self)(indices, cells[0], cells[1], self.drift)
+
+    def times(self, other: Self, keep: Collection[int]) -> Self:
+        a, b = self.summed({*keep, *other.indices}), other.summed({*keep, *self.indices})
+        shapes = [tuple(x.cells[0].shape) for x in (a, b)]
+        plan = arrays.layout(a.indices, shapes[0], b.indices, shapes[1], frozenset(keep))
+        if plan.reuse > _MATRIX_REUSE and (result := a._by_matrices(b, keep)) is not None:
+            return result
+        (m, e), (n, f) = (
+            [spread(Dense(x.indices, y), plan.joint) for y in x.cells] for x in (a, b)
+        )
+        return type(self)(plan.joint, m * n, e + f, a.drift + b.drift).summed(keep)._settled()
+
+    def summed(self, keep: Collection[int]) -> Self:
+        if all(index in keep for index in self.indices):
+            return self
+        terms, top = self._aligned(keep)
+        sums = arrays.sum_out(terms, keep, SUM_PRODUCT)
+        return type(self)(*sums, top.values, self.drift + _terms(keep, self.sizes))._settled()
+
+    def grouped(self, groups: Array, count: int) -> Self:
+        top = _restored(libraries.grouped(self._ranked(), groups, count, "max", -_ABSENT))
+        terms = self._relative(libraries.take(top, groups))
+        sums = libraries.grouped(terms, groups, count, "plus", 0)
+        return type(self)(self.indices, sums, top, math.inf)._settled()
+
+    def inverse(self) -> Self:
+        return self.holding(self.indices, _reciprocal(self.cells[0]), -self.cells[1])
+
+    def present(self) -> Array:
+        return self.cells[0] != 0
+
+    def value(self) -> Array:
+        return _shifted(*self.cells)
+
+    def log(self) -> Array:
+        m, e = self.cells
+        return logarithm(m) + libraries.beside(m, e, m.dtype) * math.log(2)
+
+    def _settled(self, drift: float = _DRIFT) -> Self:
+        if self.drift <= drift:
+            return self
+        m, e = self.cells
+        xp, x = namespace(m), libraries.detached(m)
+        shift = xp.astype(xp.log2(xp.where(x > 0, x, 1)), xp.int32)
+        return type(self)(self.indices, m * _power(-shift.clip(min=1 - _bits(m)), m), e + shift, 1)
+
+    def _ranked(self) -> Array:
+        m, e = self.cells
+        return namespace(m).where(m != 0, e, e - _ABSENT)
+
+    def _relative(self, top: Array) -> Array:
+        """The cells over 2^top. Only a zero can be far above it, and its gradient is capped."""
+        m, e = self.cells
+        return m * _power((e - top).clip(max=_bits(m) // 2), m)
+
+    def _aligned(self, keep: Collection[int]) -> tuple[Dense, Dense]:
+        """The terms of each sum onto `keep` relative to the greatest, and that one's exponent."""
+        axes = tuple([axis for axis, index in enumerate(self.indices) if index not in keep])
+        greatest = namespace(self.cells[0]).max(self._ranked(), axis=axes)
+        top = Dense(tuple([i for i in self.indices if i in keep]), _restored(greatest))
+        return Dense(self.indices, self._relative(spread(top, self.indices))), top
+
+    def _by_matrices(self, other: Self, keep: Collection[int]) -> Self | None:
+        """`times` by a matrix product, which can lose a cell whose terms are all far below the top.
+
+        Such a cell is NaN, or the result is None if that can be seen.
+        """
+        (a, e), (b, f) = self._settled(1)._aligned(keep), other._settled(1)._aligned(keep)
+        indices, sums = arrays.contract(a, b, keep, SUM_PRODUCT)
+        supports = [
+            Dense(x.indices, libraries.beside(sums, x.present(), sums.dtype)) for x in (self, other)
+        ]
+        possible = arrays.contract(supports[0], supports[1], keep, SUM_PRODUCT).values > 0
+        lost = possible & (sums < 2.0 ** (2 * _MARGIN - _bits(sums)))
+        if (seen := libraries.visible(lost)) is not None and seen.any():
+            return None
+        xp = namespace(sums)
+        exponents = xp.broadcast_to(spread(e, indices) + spread(f, indices), sums.shape)
+        return type(self)(indices, xp.where(lost, math.nan, sums), exponents, math.inf)._settled()
+
+
+def _restored(ranks: Array) -> Array:
+    return namespace(ranks).where(ranks < -_ABSENT // 2, ranks + _ABSENT, ranks)

@@ -1,0 +1,96 @@
+"""A model as a `torch.nn.Module`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorcomp.errors import TensorcompError, import_extra
+from tensorcomp.formats.files import on_host
+from tensorcomp.kernels.contraction import coalesced
+from tensorcomp.kernels.tensor import Dense
+from tensorcomp.model import Model
+from tensorcomp.queries.variables import Likelihood
+from tensorcomp.semifields import LOGARITHMIC
+from tensorcomp.tables.table import Table
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_extra("torch", "torch")
+
+__all__ = ["CompositionalModule"]
+
+
+class CompositionalModule(torch.nn.Module):
+    """A model whose tables are parameters, and whose evidence can come from a neural network.
+
+    >>> from tensorcomp import Table
+    >>> module = CompositionalModule(Table([1, 1], "A") >> Table([[1, 0], [1, 3]], ["A", "B"]))
+    >>> module({"B": torch.tensor([0, 1])}).exp().detach()
+    tensor([0.6250, 0.3750])
+
+    Evidence is a frame or a mapping, as for a `Model`, except that a tensor of floats is a
+    likelihood as it stands, of shape (states,) or (rows, states).
+
+    The zeros of the tables stay zero and no other cell becomes one, so the model stays valid.
+
+    Args:
+        model: Gives the expression, the states and the first values.
+        dtype: By default, torch's.
+
+    Attributes:
+        tables: A parameter for each table: the logarithms of its weights, or else its values. It
+            has the shape of a dense table, and a sparse one's entries in a vector.
+    """
+
+    def __init__(self, model: Model, *, dtype: Any = None, device: Any = None) -> None:
+        super().__init__()
+        if not isinstance(model, Model):
+            raise TensorcompError(f"Expected a tc.Model, not {type(model).__name__}.")
+        composition = model._checked()._composition
+        semifield = self._semifield = composition.semifield
+        if semifield.dtype.kind != "f" or semifield.definition is not None:
+            raise TensorcompError(f"The values of {semifield} have no gradients to learn by.")
+        self.tables = torch.nn.ParameterList()
+        patterns = []
+        for number, table in enumerate(map(on_host, composition.tables)):
+            tensor = coalesced(table._tensor, semifield)
+            tensor = tensor if isinstance(tensor, Dense) else tensor.sparse(semifield.zero)
+            absent = np.asarray(tensor.values == semifield.zero)
+            values = np.where(absent, semifield.one, tensor.values)
+            values = np.log(values) if semifield in LOGARITHMIC else values
+            dtype = dtype or torch.get_default_dtype()
+            self.tables.append(torch.nn.Parameter(torch.tensor(values, dtype=dtype, device=device)))
+            mask = torch.tensor(absent, device=device) if absent.any() else None
+            self.register_buffer(f"absent_{number}", mask)
+            patterns.append(table._holding(tensor))
+        self._composition = replace(
+            composition, tables=tuple(patterns), known_valid=semifield.metric
+        )
+
+    def model(self) -> Model:
+        """The model that the parameters stand for now. Its answers have gradients to them."""
+        tables: list[Table] = []
+        for number, (values, table) in enumerate(zip(self.tables, self._composition.tables)):
+            if self._semifield in LOGARITHMIC:
+                bound = 700 if values.dtype is torch.float64 else 85
+                values = values.clamp(-bound, bound).exp()
+            if (absent := getattr(self, f"absent_{number}")) is not None:
+                values = values.masked_fill(absent, self._semifield.zero)
+            tables.append(table._holding(table._tensor.holding(values)))
+        return Model._of(replace(self._composition, tables=tuple(tables)))
+
+    def forward(self, evidence: Any, variables: str | Iterable[str] | None = None) -> torch.Tensor:
+        """The log-probability of each row, or its posterior on `variables`: (rows, *states)."""
+        if isinstance(evidence, Mapping):
+            evidence = {
+                name: Likelihood(x) if torch.is_tensor(x) and x.is_floating_point() else x
+                for name, x in evidence.items()
+            }
+        if variables is None:
+            return self.model().log_probability(evidence)
+        return self.model().posterior_batch(variables, evidence)
