@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -21,8 +22,6 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 def data():
     """The folder of public networks and tables, which lies beside the repository."""
     if not DATA.is_dir():
-        if os.environ.get("CI"):
-            pytest.fail(f"CI needs the public data in {DATA}")
         pytest.skip("the public data is not beside the repository")
     return DATA
 
@@ -41,3 +40,12 @@ def executor(request, monkeypatch):
         monkeypatch.setattr(runner, "_FEWEST_STEPS", 0)
         monkeypatch.setattr(choices, "_WORTH_RECORDING", 0)
     return request.param
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI has the data and every extra, so there a test may skip only for want of a GPU."""
+    report = yield
+    if os.environ.get("CI") and report.skipped and not re.search("GPU|CUDA", str(report.longrepr)):
+        report.outcome = "failed"
+    return report

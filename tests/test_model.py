@@ -4,6 +4,7 @@ import math
 import subprocess
 import sys
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,6 +97,16 @@ def test_impossible_evidence_that_is_unrelated_to_the_question(garden):
         model.sample(1, {"rain": "yes", "grass": "dry"})
     frame = pd.DataFrame({"rain": ["no", "yes", None], "grass": ["dry"] * 3})
     assert_close(model.log_probability(frame), [math.log(0.6), -math.inf, math.log(0.6)])
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_an_impossible_row_has_an_empty_completion(garden, library):
+    frame = nw.from_dict(
+        {"rain": ["yes", "no"], "grass": ["dry", None]}, backend=library
+    ).to_native()
+    completed = garden.most_probable_batch(frame, impossible="nan")
+    assert type(completed) is type(frame)
+    assert nw.from_native(completed).rows() == [(None, None, None), ("no", "dry", "clean")]
 
 
 @pytest.mark.parametrize(

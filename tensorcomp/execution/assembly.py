@@ -117,8 +117,8 @@ def assemble(
         pick_rows += [table, sources[table], len(indices)]
         pick_rows += chain.from_iterable([(column[i], stride[i]) for i in indices])
     vectors = [(tables + k, len(picked) + k) for k in range(len(program.weighted))]
-    sections = [values, vectors, pick_rows, steps, [program.total, *program.outputs]]
-    sections = [np.asarray(section, np.int64).ravel() for section in sections]
+    rows = [values, vectors, pick_rows, steps, [program.total, *program.outputs]]
+    sections = [np.asarray(section, np.int64).ravel() for section in rows]
     code = np.concatenate([[lanes, *accumulate(map(len, sections), initial=HEADER)], *sections])
     counts = steps[:, loops.OUTER_COUNT : loops.RUN + 1]
     operations = int((counts.prod(axis=1) // values[first:, 2]).sum())

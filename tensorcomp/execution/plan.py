@@ -201,7 +201,7 @@ class Plan:
 
     def _profile(self, findings: Findings) -> Report:
         seconds, counts = [0.0] * len(self.steps), [0] * len(self.steps)
-        zero = self._runner.semifield.zero
+        zero, start = self._runner.semifield.zero, time.perf_counter()
 
         def watch(number: int, result: Tensor) -> None:
             nonlocal start
@@ -209,7 +209,6 @@ class Plan:
             counts[number] = max(counts[number], int((result.values != zero).sum()))
             start = time.perf_counter()
 
-        start = time.perf_counter()
         self._runner.stepwise(findings, watcher=watch)
         steps = [
             replace(s, seconds=t, measured_nnz=n) for s, t, n in zip(self.steps, seconds, counts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -102,8 +103,9 @@ class Runner:
         if self.tape is None:
             raise TooLargeError("This query is too large to run in one compiled call.")
 
-    def use_steps(self) -> None:
-        """Run stepwise from now on."""
+    def keep_to_estimate(self) -> None:
+        """Run within the estimated peak from now on: stepwise, since a tape keeps every value."""
+        self.schedule = replace(self.schedule, promised=True)
         self.tape, self._undecided, self.repeated = None, False, False
 
     def new_tape(self, lanes: int, skip_zeros: bool, threads: int = 1) -> Tape | None:

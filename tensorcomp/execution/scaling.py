@@ -1,8 +1,8 @@
 """Keeping products within the range of floating point, exactly, by powers of two.
 
 Each value carries bounds on the magnitudes of its non-zero cells. Bounds follow from the operands'
-at no cost, so cells are looked at only when a product might leave the range. Then both operands are
-centred on 1. If their cells still span too much, no scale will do, and the query runs again on
+at no cost, so cells are looked at only when a product might leave the range. Then it is
+centred on 1. If the cells still span too much, no scale will do, and the query runs again on
 logarithms.
 """
 
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcomp.errors import OutOfRangeError
+from tensorcomp.kernels.ranges import extremes
 from tensorcomp.kernels.tensor import Tensor
 
 _ROOM = 1000  # Normal floats have binary exponents from -1022 to 1023.
@@ -30,7 +31,7 @@ class Scaled(NamedTuple):
     def measured(self, zero: Any) -> Scaled:
         """With bounds that are tight."""
         values = self.tensor.values
-        least, most = (values.min(), values.max()) if values.size else (1, 1)
+        least, most = extremes(values) if values.size else (1, 1)
         if least <= 0 or most == zero:
             present = values != zero
             values = np.abs(values) if least < 0 else values
@@ -57,12 +58,30 @@ class Scaled(NamedTuple):
 def within_range(a: Scaled, b: Scaled, zero: Any) -> tuple[Scaled, Scaled, float, float]:
     """Two operands whose contraction can neither underflow nor overflow, and bounds for it."""
     terms = math.log2(max(a.tensor.values.size * b.tensor.values.size, 1))
-    for attempt in range(3):
+    for remedy in (_measured, _smaller_shifted, _centred, None):
         low, high = a.low + b.low, a.high + b.high + terms
         if low > -_ROOM and high < _ROOM:
             return a, b, low, high
-        a, b = (a.centred(), b.centred()) if attempt else (a.measured(zero), b.measured(zero))
+        if remedy is not None:
+            a, b = remedy(a, b, zero)
     raise out_of_range()
+
+
+def _measured(a: Scaled, b: Scaled, zero: Any) -> tuple[Scaled, Scaled]:
+    return a.measured(zero), b.measured(zero)
+
+
+def _smaller_shifted(a: Scaled, b: Scaled, zero: Any) -> tuple[Scaled, Scaled]:
+    """Centre the product as far as can be done without a copy of the larger operand."""
+    if a.tensor.values.size < b.tensor.values.size:
+        return _smaller_shifted(b, a, zero)[::-1]
+    centre = (a.low + a.high + b.low + b.high) / 2
+    shift = min(max(centre, b.high - _ROOM + 1), b.low + _ROOM - 1)
+    return a, b.with_exponent(b.exponent + round(shift))
+
+
+def _centred(a: Scaled, b: Scaled, zero: Any) -> tuple[Scaled, Scaled]:
+    return a.centred(), b.centred()
 
 
 def out_of_range() -> OutOfRangeError:

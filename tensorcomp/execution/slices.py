@@ -76,7 +76,10 @@ class Job:
             ]
         if limit is not None:
             limit -= schedule.result_bytes
-        results = run_steps(program, inputs, self.semifield, self.scaling, limit, watcher)
+        peak = math.inf
+        if schedule.promised or limit is not None:
+            peak = min(1.1 * schedule.estimate.peak_bytes, limit or math.inf)
+        results = run_steps(program, inputs, self.semifield, self.scaling, limit, watcher, peak)
         scopes = self._scopes()
         return [Scaled(r.tensor.ordered(scope), *r[1:]) for r, scope in zip(results, scopes)]
 

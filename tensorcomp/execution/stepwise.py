@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from tensorcomp.errors import TooLargeError
@@ -31,6 +32,7 @@ def run_steps(
     scaling: bool = False,
     limit: float | None = None,
     watcher: Watcher | None = None,
+    peak: float = math.inf,
 ) -> list[Scaled]:
     """The program's outputs and then, if it has one, its total.
 
@@ -38,6 +40,7 @@ def run_steps(
         inputs: The tables, the vectors of weights and the unit.
         scaling: Whether to keep products in range. The inputs' bounds must then be true.
         limit: The bytes that intermediates may take together. By default, what is available.
+        peak: The bytes that they are expected to take, which no optional copy will overrun.
     """
     values = dict(enumerate(inputs))
     last_uses, unit = program.last_uses(), program.unit
@@ -59,11 +62,11 @@ def run_steps(
                     raise TooLargeError(
                         "Matching the entries of a sparse step takes too much memory."
                     )
-                tensor = contract(a.tensor, b.tensor, keep, semifield, mask, room)
+                tensor = contract(a.tensor, b.tensor, keep, semifield, mask, room, peak - live)
         except TooLargeError as cause:
             raise StepTooLargeError(str(cause), number) from None
         values[result] = Scaled(tensor, a.exponent + b.exponent, low, high)
-        if limit is not None:
+        if limit is not None or peak < math.inf:
             held[result] = size_in_bytes(tensor)
             live += held[result]
         for operand in (left, right):

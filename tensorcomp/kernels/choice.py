@@ -79,9 +79,9 @@ def is_blocky(extents: Extents) -> bool:
     return extents.inner >= 4 and short >= 4 and long >= 8
 
 
-def worth_copying(cells: int) -> bool:
+def worth_copying(cells: int, room: float) -> bool:
     """Whether to transpose so many cells for BLAS, when our own kernels need not."""
-    return cells <= 2**22
+    return cells <= min(2**22, max(room, 2**13))
 
 
 def _sparse_below(extents: Extents, semifield: Semifield) -> float:

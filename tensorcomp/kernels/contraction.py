@@ -40,6 +40,7 @@ def contract(
     semifield: Semifield,
     mask: Tensor | None = None,
     limit: float | None = None,
+    spare: float = math.inf,
 ) -> Tensor:
     """The product of `a` and `b`, summed over the indices outside `keep`.
 
@@ -47,6 +48,7 @@ def contract(
         mask: A tensor that the result is going to be multiplied by. Cells of the result that
             meet only its zeros may be left out.
         limit: The bytes that the step may allocate; by default, what is available.
+        spare: The bytes that it should stay within, where copies would only make it faster.
 
     Raises:
         TooLargeError: Before allocating more than that.
@@ -54,8 +56,10 @@ def contract(
     if is_foreign(a) or is_foreign(b):
         return arrays.contract(densified(a, semifield), densified(b, semifield), keep, semifield)
     if a.values.dtype == _INT64:
-        _require_exact(semifield, lambda a, b: _contract(a, b, keep, semifield, mask, limit), a, b)
-    return _contract(a, b, keep, semifield, mask, limit)
+        _require_exact(
+            semifield, lambda a, b: _contract(a, b, keep, semifield, mask, limit, spare), a, b
+        )
+    return _contract(a, b, keep, semifield, mask, limit, spare)
 
 
 def _contract(
@@ -65,6 +69,7 @@ def _contract(
     semifield: Semifield,
     mask: Tensor | None,
     limit: float | None,
+    spare: float,
 ) -> Tensor:
     if (
         type(a) is Dense
@@ -91,11 +96,11 @@ def _contract(
         return _contract_sparse(a, b, keep, semifield, mask, limit)
     require_memory(extents.cells[2] * a.values.itemsize, "A dense product", limit)
     a, b = _dense(a, semifield, limit), _dense(b, semifield, limit)
-    return _contract_dense(a, b, keep, semifield, extents)
+    return _contract_dense(a, b, keep, semifield, extents, spare)
 
 
 def _contract_dense(
-    a: Dense, b: Dense, keep: Indices, semifield: Semifield, extents: choice.Extents
+    a: Dense, b: Dense, keep: Indices, semifield: Semifield, extents: choice.Extents, spare: float
 ) -> Dense:
     kernel = choice.dense_kernel(extents, semifield, a.values.dtype.kind == "i")
     if kernel == "numpy" and len({*a.indices, *b.indices}) <= MAX_AXES:
@@ -105,7 +110,8 @@ def _contract_dense(
     if kernel == "blas":
         a, b = matmul.in_memory_order(a), matmul.in_memory_order(b)
         recipe = direct.matmul(a.indices, b.indices, keep, a.values.shape + b.values.shape)
-        if choice.worth_copying(recipe.copied) or not worth_compiling(recipe.copied / 100):
+        room = spare / a.values.itemsize - extents.cells[2]
+        if choice.worth_copying(recipe.copied, room) or not worth_compiling(recipe.copied / 100):
             return recipe(a, b)
         kernel = "blocked" if choice.is_blocky(extents) else "loops"
     # NumPy does some hundred products in the time of one iteration in Python.

@@ -119,7 +119,7 @@ def build_program(
         scopes.append(scope)
         return len(scopes) - 1
 
-    values = []
+    values: list[int] = []
     for number, node in enumerate(nodes):
         if number < tables:
             value = number
@@ -137,9 +137,8 @@ def build_program(
         emit(values[-1], unit, ())
     root = len(scopes) - 1
     scopes[root] = network.output
-    forward, outputs = len(steps), (root,)
-    if sets is not None:
-        outputs = _backward(scopes, steps, sets, sizes, network.densities)
+    forward = len(steps)
+    outputs = (root,) if sets is None else _backward(scopes, steps, sets, sizes, network.densities)
     if total and network.output:
         root = emit(root, unit, ())
     root = root if total else -1

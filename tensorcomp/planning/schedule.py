@@ -24,7 +24,7 @@ MAX_OPERATIONS = 2e12
 
 _STEP_OVERHEAD = 30_000  # What starting a step of a slice costs, in dense multiply-adds.
 _ADVICE = (
-    "Observe more variables or ask for fewer at once, or raise `memory_limit` or "
+    "Observe more variables or keep fewer in the result, or raise `memory_limit` or "
     "`max_operations` and spread the slices with `executor=`."
 )
 
@@ -59,6 +59,8 @@ class Schedule:
     """For each sliced index, how many of its states one slice has."""
     retain: bool = False
     """Whether every value is kept to the end."""
+    promised: bool = False
+    """Whether someone has been told its peak, so that speed must not be bought with memory."""
 
     @cached_property
     def estimate(self) -> Estimate:

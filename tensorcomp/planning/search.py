@@ -42,7 +42,7 @@ class Given(NamedTuple):
     path: Path
 
 
-Optimize: TypeAlias = str | Order | Given | Sequence[Sequence[int]] | Callable[..., Any]
+Optimize: TypeAlias = str | Order | Given | Sequence[Any] | Callable[..., Any]
 """A name, an elimination order, a path, a path in opt_einsum's form, or an optimizer of its."""
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import count, islice
@@ -110,6 +110,7 @@ class Explainer:
 
     def _operands(self, need: set[int]) -> list[Tensor]:
         engine = self._engine
+        score: Callable[[Array], Array]
         if engine.semifield in LOGARITHMIC:
             tensors, score = (
                 engine.logarithmic.source.operands(need),

@@ -56,11 +56,15 @@ def within_operands(
         covered = tuple(
             scope
             for scope in sets
-            if not scope or any(map(set(scope).issubset, min([holders[i] for i in scope], key=len)))
+            if not scope or any(map(set(scope).issubset, _rarest(holders, scope)))
         )
         if len(covered) == len(sets):
             return engine.cache.put(key, covered, size)
         sets = covered
+
+
+def _rarest(holders: dict[int, list[Indices]], scope: Indices) -> list[Indices]:
+    return min([holders[index] for index in scope], key=len)
 
 
 def normalised(engine: Engine, answer: Answer, evidence: Evidence) -> Parts:

@@ -54,7 +54,7 @@ class MarginalPlan(Plan):
         except OutOfRangeError:
             runner = engine.logarithmic.runner(self._request, limits, REPEATS)
         if runner.schedule.peak_bytes > _TAPED_BYTES:
-            runner.use_steps()  # A tape keeps every value, and so would overrun the estimate.
+            runner.keep_to_estimate()
         operands = operand_names(runner, source, need, tables)
         asked = ", ".join(name_text(names[index]) for index in need)
         super().__init__(runner, names, operands, f"m({asked}) = {self.formula}")

@@ -149,6 +149,7 @@ def write_cases(codes: Array, domains: Mapping[str, Domain], backend: str = "pan
     """A frame with a categorical column for each variable, from a row of `codes` for each.
 
     Only strings can be categories in Polars, so other states are written plainly there.
+    A code of -1 gives a null.
     """
     import narwhals as nw
 
@@ -171,7 +172,9 @@ def _categorical(row: Array, domain: Domain, backend: str) -> Any:
     if backend == "pyarrow":
         import pyarrow as pa
 
-        return pa.DictionaryArray.from_arrays(np.array(row), labels.to_native().combine_chunks())
+        return pa.DictionaryArray.from_arrays(
+            np.array(row), labels.to_native().combine_chunks(), mask=row < 0
+        )
     if labels.dtype == nw.String:
         labels = labels.cast(nw.Enum(domain.labels))  # type: ignore[arg-type]
-    return labels[row].to_native()
+    return labels[row].to_native().scatter(np.flatnonzero(row < 0), None)

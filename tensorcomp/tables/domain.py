@@ -12,6 +12,7 @@ import numpy as np
 from tensorcomp.errors import TensorcompError, unknown
 from tensorcomp.kernels.codes import table_room
 from tensorcomp.kernels.hashing import Numbering
+from tensorcomp.kernels.memory import require_memory
 from tensorcomp.semifields import Array
 from tensorcomp.tables.texts import Texts
 
@@ -92,6 +93,9 @@ class Domain:
                     "another. Give both tables `states=` so that they align by label."
                 )
             return self, None
+        if self.labelled != other.labelled:
+            numbered = other if self.labelled else self
+            require_memory(100 * numbered.size, f"Labelling the states of {variable!r}")
         labels: Any
         if isinstance(self.source, Texts) and isinstance(other.source, Texts):
             labels, positions = self.source.union(other.source)
