@@ -17,12 +17,13 @@ from tensorcomp.expressions.expression import Expression, abridged
 from tensorcomp.expressions.parser import parse
 from tensorcomp.formats import neighbours
 from tensorcomp.formats.files import on_host
+from tensorcomp.kernels.libraries import uncompiled
 from tensorcomp.kernels.tensor import is_foreign
 from tensorcomp.planning.schedule import MAX_OPERATIONS
 from tensorcomp.planning.search import Optimize
 from tensorcomp.queries import audits, batches, information, marginals, sampling
 from tensorcomp.queries.differentiable import Differentiable
-from tensorcomp.queries.dispatch import differentiable, of_values, uncompiled
+from tensorcomp.queries.dispatch import differentiable, of_values
 from tensorcomp.queries.engine import Engine, Options
 from tensorcomp.queries.explanations import Explainer, Explanation
 from tensorcomp.queries.interpretation import Interpretation
@@ -66,6 +67,7 @@ class Model:
 
     _source: Composition | Pending
 
+    @uncompiled
     def __init__(self, expression: str | Expression, tables: Iterable[Table]) -> None:
         self._source = Composition.of(parse(expression), tables)
         self._checked()
@@ -399,9 +401,10 @@ class Model:
     def _table_names(self) -> list[str | None]:
         return [table.name for table in self.tables]
 
+    @uncompiled
     def _checked(self) -> Model:
         if self._foreign:
-            uncompiled(lambda: self._differentiable().check())()
+            self._differentiable().check()
         else:
             self._engine  # noqa: B018  # Checks validity.
         return self
@@ -409,11 +412,11 @@ class Model:
     @cached_property
     def _foreign(self) -> bool:
         """Whether a table holds a torch or JAX array, whose values may change."""
-        return any([is_foreign(table._tensor) for table in self.tables])
+        return any(is_foreign(table._tensor) for table in self.tables)
 
     def _differentiable(self) -> Differentiable:
         tensors = self._aligned.tensors
-        if any([a.values is not b._tensor.values for a, b in zip(tensors, self.tables)]):
+        if any(a.values is not b._tensor.values for a, b in zip(tensors, self.tables)):
             tensors = align(self.tables, self._source.semifield).tensors  # Those were copies.
         return Differentiable(self._composition, self._variables, self._reducer, tensors)
 

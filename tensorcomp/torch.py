@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tensorcomp.composition import Composition
 from tensorcomp.errors import TensorcompError, import_extra
 from tensorcomp.formats.files import on_host
 from tensorcomp.kernels.contraction import coalesced
@@ -15,7 +17,6 @@ from tensorcomp.kernels.tensor import Dense
 from tensorcomp.model import Model
 from tensorcomp.queries.variables import Likelihood
 from tensorcomp.semifields import LOGARITHMIC
-from tensorcomp.tables.table import Table
 
 if TYPE_CHECKING:
     import torch
@@ -23,6 +24,9 @@ else:
     torch = import_extra("torch", "torch")
 
 __all__ = ["CompositionalModule"]
+
+# A compiled graph can pass only tensors and plain values, so it names a composition by its `id`.
+_COMPOSITIONS: WeakValueDictionary[int, Composition] = WeakValueDictionary()
 
 
 class CompositionalModule(torch.nn.Module):
@@ -52,9 +56,10 @@ class CompositionalModule(torch.nn.Module):
         if not isinstance(model, Model):
             raise TensorcompError(f"Expected a tc.Model, not {type(model).__name__}.")
         composition = model._checked()._composition
-        semifield = self._semifield = composition.semifield
+        semifield = composition.semifield
         if semifield.dtype.kind != "f" or semifield.definition is not None:
             raise TensorcompError(f"The values of {semifield} have no gradients to learn by.")
+        self._exponential, self._zero = semifield in LOGARITHMIC, semifield.zero
         self.tables = torch.nn.ParameterList()
         patterns = []
         for number, table in enumerate(map(on_host, composition.tables)):
@@ -62,7 +67,7 @@ class CompositionalModule(torch.nn.Module):
             tensor = tensor if isinstance(tensor, Dense) else tensor.sparse(semifield.zero)
             absent = np.asarray(tensor.values == semifield.zero)
             values = np.where(absent, semifield.one, tensor.values)
-            values = np.log(values) if semifield in LOGARITHMIC else values
+            values = np.log(values) if self._exponential else values
             dtype = dtype or torch.get_default_dtype()
             self.tables.append(torch.nn.Parameter(torch.tensor(values, dtype=dtype, device=device)))
             mask = torch.tensor(absent, device=device) if absent.any() else None
@@ -71,26 +76,46 @@ class CompositionalModule(torch.nn.Module):
         self._composition = replace(
             composition, tables=tuple(patterns), known_valid=semifield.metric
         )
+        _COMPOSITIONS[id(self._composition)] = self._composition
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        _COMPOSITIONS[id(self._composition)] = self._composition
 
     def model(self) -> Model:
         """The model that the parameters stand for now. Its answers have gradients to them."""
-        tables: list[Table] = []
-        for number, (values, table) in enumerate(zip(self.tables, self._composition.tables)):
-            if self._semifield in LOGARITHMIC:
-                bound = 700 if values.dtype is torch.float64 else 85
-                values = values.clamp(-bound, bound).exp()
-            if (absent := getattr(self, f"absent_{number}")) is not None:
-                values = values.masked_fill(absent, self._semifield.zero)
-            tables.append(table._holding(table._tensor.holding(values)))
-        return Model._of(replace(self._composition, tables=tuple(tables)))
+        return _model(self._composition, self._values())
 
     def forward(self, evidence: Any, variables: str | Iterable[str] | None = None) -> torch.Tensor:
         """The log-probability of each row, or its posterior on `variables`: (rows, *states)."""
-        if isinstance(evidence, Mapping):
-            evidence = {
-                name: Likelihood(x) if torch.is_tensor(x) and x.is_floating_point() else x
-                for name, x in evidence.items()
-            }
-        if variables is None:
-            return self.model().log_probability(evidence)
-        return self.model().posterior_batch(variables, evidence)
+        return _answer(id(self._composition), self._values(), evidence, variables)
+
+    def _values(self) -> list[torch.Tensor]:
+        arrays = []
+        for number, values in enumerate(self.tables):
+            if self._exponential:
+                bound = 700 if values.dtype is torch.float64 else 85
+                values = values.clamp(-bound, bound).exp()
+            if (absent := getattr(self, f"absent_{number}")) is not None:
+                values = values.masked_fill(absent, self._zero)
+            arrays.append(values)
+        return arrays
+
+
+def _model(composition: Composition, values: list[torch.Tensor]) -> Model:
+    tables = [t._holding(t._tensor.holding(x)) for t, x in zip(composition.tables, values)]
+    return Model._of(replace(composition, tables=tuple(tables)))
+
+
+@torch.compiler.allow_in_graph
+def _answer(key: int, values: list[torch.Tensor], evidence: Any, variables: Any) -> torch.Tensor:
+    """`torch.compile` records only the tensor operations of this, and none of its planning."""
+    model = _model(_COMPOSITIONS[key], values)
+    if isinstance(evidence, Mapping):
+        evidence = {
+            name: Likelihood(x) if torch.is_tensor(x) and x.is_floating_point() else x
+            for name, x in evidence.items()
+        }
+    if variables is None:
+        return model.log_probability(evidence)
+    return model.posterior_batch(variables, evidence)

@@ -16,6 +16,7 @@ from tensorcomp.execution.runner import Runner
 from tensorcomp.execution.scaling import Scaled
 from tensorcomp.execution.slices import Job
 from tensorcomp.kernels.contraction import contract, sum_out
+from tensorcomp.kernels.libraries import uncompiled
 from tensorcomp.kernels.ranges import all_members
 from tensorcomp.kernels.tensor import Dense, Indices, Tensor, is_foreign
 from tensorcomp.planning.network import Network
@@ -26,6 +27,7 @@ MAX_OPERATIONS = 1e14
 """Higher than for models, since large einsums tend to run at the speed of BLAS."""
 
 
+@uncompiled
 def einsum(
     subscripts: Any,
     /,

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from tensorcomp.errors import TensorcompError
 from tensorcomp.semifields import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def is_torch(x: Any) -> bool:
@@ -19,6 +22,18 @@ def is_torch(x: Any) -> bool:
 
 def is_jax(x: Any) -> bool:
     return "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
+
+
+def uncompiled(function: Function) -> Function:
+    """Mark a function for `torch.compile` to call as it is, since it can't follow planning."""
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return sys.modules["torch"].compiler.disable(function)(*arguments, **options)
+        return function(*arguments, **options)
+
+    return cast(Function, call)
 
 
 def detached(x: Array) -> Array:

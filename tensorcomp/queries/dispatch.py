@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
 
+from tensorcomp.kernels.libraries import uncompiled
 from tensorcomp.queries.variables import ArrayEvidenceError
 
 Query = TypeVar("Query", bound=Callable[..., Any])
@@ -19,6 +19,7 @@ def differentiable(query: Query) -> Query:
     Evidence is not searched for arrays beforehand, which would slow every plain query.
     """
 
+    @uncompiled
     def on_arrays(model: Any, *arguments: Any, **options: Any) -> Any:
         return getattr(model._differentiable(), query.__name__)(*arguments, **options)
 
@@ -29,17 +30,9 @@ def differentiable(query: Query) -> Query:
                 return query(model, *arguments, **options)
             except ArrayEvidenceError:
                 pass
-        return uncompiled(on_arrays)(model, *arguments, **options)
+        return on_arrays(model, *arguments, **options)
 
     return cast(Query, answer)
-
-
-def uncompiled(function: Query) -> Query:
-    """A function that `torch.compile` calls as it is, since it can't follow planning."""
-    torch = sys.modules.get("torch")
-    if torch is not None and torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(function)
-    return function
 
 
 class of_values(cached_property[Value]):
