@@ -52,7 +52,9 @@ save(tc.draw(large, "x250"), "syntax-tree-500")
 save(tc.draw(large.plan("x250", observed)), "contraction-tree-500")
 evidence = large.most_probable()[0].assignment
 evidence = {name: evidence[name] for name in observed}
-save(tc.draw(tc.compare_plans(large, "x250", evidence, measure=True)), "comparison")
+strategies = ["auto", "min-fill", "greedy", "dp", "materialised", "unreduced", "sparse", "dense"]
+comparison = tc.compare_plans(large, "x250", evidence, strategies=strategies, measure=True)
+save(tc.draw(comparison), "comparison")
 
 # A small network with names.
 states = {

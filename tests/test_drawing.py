@@ -1,4 +1,5 @@
 import io
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ def words(axes):
 def chain(count):
     rng, names = np.random.default_rng(0), [ODD, *(f"x{k}" for k in range(1, count + 1))]
     model = tc.Table([1, 3], ODD, states={ODD: ["$a", "$^$"]}, name=ODD)
-    for pair in zip(names[: count - 1], names[1:]):
+    for pair in pairwise(names[:count]):
         model >>= tc.Table(rng.random((2, 2)), pair, states={ODD: ["$a", "$^$"]})
     return model
 

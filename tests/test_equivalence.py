@@ -2,6 +2,7 @@ import itertools
 import random
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
 import tensorcomp as tc
@@ -78,16 +79,12 @@ def test_a_pair_that_the_paper_s_rules_miss():
 
 
 def test_tables_of_one_set_are_matched_by_their_roles():
-    # Both tables on A survive, and they swap places between the two expressions.
-    one, other = ("A", ("C", "ACD")), ("A", ("E", "AEF"))
-    first, second = ((("ADF", x), y) for x, y in ((one, other), (other, one)))
-    assert tc.redundant_terms(exact.text(first)) == (1, 4)
+    # All three tables on AC survive, and the last two swap places.
+    one, other = ("AD", ("AC", "CD")), ("AE", ("AC", "CE"))
+    first, second = (("AC", one), other), (("AC", other), one)
+    assert tc.redundant_terms(exact.text(first)) == ()
+    assert fingerprint(first) == fingerprint(second)
     assert tc.equivalent(exact.text(first), exact.text(second))
-    one, other = ("AX", "ACXD"), ("AX", "AEXF")
-    first, second = ((("ACE", x), y) for x, y in ((one, other), (other, one)))
-    assert tc.equivalent(exact.text(first), exact.text(second)) == (
-        fingerprint(first) == fingerprint(second)
-    )
 
 
 @pytest.mark.parametrize("semifield", ["boolean", "gf2"])
@@ -125,3 +122,27 @@ def test_long_expressions():
     doubled = " > ".join(f"({{x{i}}} > {term})" if i else term for i, term in enumerate(terms))
     assert tc.simplify(doubled) == tc.parse(" > ".join(terms))
     assert tc.equivalent(doubled, " > (".join(terms) + ")" * 2999)
+
+
+def ones(scheme, name=None, semifield="sum-product"):
+    return tc.Table(np.ones((2,) * len(scheme)), list(scheme), name=name, semifield=semifield)
+
+
+def test_named_tables_correspond_by_name():
+    f, g, h = ones("AB", "f"), ones("AC", "g"), ones("AC", "h")
+    assert tc.equivalent(f >> g >> h, f >> g)
+    assert not tc.equivalent(f >> h >> g, f >> g)
+    assert tc.equivalent(f >> h >> g, "AB > AC")
+    assert tc.equivalent(f >> h, ones("BA") >> ones("CA"))
+
+
+def test_products_and_semifields_of_models():
+    factors = [ones("AB"), ones("AB"), ones("BC")]
+    product = tc.Model.from_factors(factors)
+    assert tc.equivalent(product, tc.Model.from_factors(factors[::-1]))
+    assert not tc.equivalent(product, tc.Model.from_factors(factors[1:]))
+    assert not tc.equivalent(product, "ABC")
+    join = ones("AB", semifield="boolean") >> ones("BC", semifield="boolean")
+    assert tc.equivalent(join, "BC > AB")
+    with pytest.raises(tc.TensorcompError, match="semifield="):
+        tc.equivalent(join, product)

@@ -25,7 +25,7 @@ from tensorcomp.algebra.tree import Tree
 from tensorcomp.errors import TooLargeError
 
 MAX_SIZE = 500_000
-"""Factors that the denominators of an expression may hold in all, beyond 4 for each table."""
+"""Factors that the denominators of an expression may hold in all, beyond 4 for each term."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -74,7 +74,7 @@ class Reducer:
         self.tree = Tree(scopes, ends)
         self._denominators: dict[int, Product] = {}
         self._sums: dict[tuple[object, ...], Sum] = {}
-        self._room = MAX_SIZE + 4 * len(scopes)
+        _require_room(self.tree)
 
     def symbols_of(self, term: int) -> list[Symbol]:
         """The tables whose product a term stands for."""
@@ -94,12 +94,13 @@ class Reducer:
     def product(self, terms: Sequence[int]) -> Product:
         """The value of a pruned subexpression, given by its terms in order."""
         product: Product = {}
+        symbols, firsts, known = self.symbols, self._firsts, self._denominators
         for term in terms:
-            for symbol in self.symbols_of(term):
+            for symbol in symbols[firsts[term] : firsts[term + 1]]:
                 if product.setdefault(symbol, 1) < 0:  # An earlier denominator holds it.
                     del product[symbol]
             if term != terms[0]:
-                _divide(product, self.denominator(term).items())
+                _divide(product, (known.get(term) or self.denominator(term)).items())
         return product
 
     def denominator(self, node: int) -> Product:
@@ -113,15 +114,12 @@ class Reducer:
         else:
             # A denominator is made of denominators further right, so those come first.
             pruned: dict[int, list[int]] = {}
-            waiting, size = [node], 0
+            waiting = [node]
             while waiting:
                 each = waiting.pop()
                 if each not in known and each not in pruned:
                     pruned[each] = terms = tree.prune(each, tree.shared[each])
-                    size += len(terms)
-                    self._require_room(size)
                     waiting += terms[1:]
-            self._room -= size
             for each in sorted(pruned, reverse=True):
                 shared = set(tree.shared[each])
                 known[each] = self.split(cancel(self.product(pruned[each]), shared), shared)
@@ -161,8 +159,16 @@ class Reducer:
         blocks = [stop - start for start, stop in pairwise(self._firsts)]
         return Reducer, ([symbol.variables for symbol in self.symbols], self.tree.ends, blocks)
 
-    def _require_room(self, size: int) -> None:
-        if size > self._room:
+
+def _require_room(tree: Tree) -> None:
+    """Refuse an expression whose denominators are too large, before any is made or validated."""
+    room = MAX_SIZE + 4 * len(tree.ends)
+    for node, end in enumerate(tree.ends):
+        if (
+            node
+            and end > node + 1
+            and (room := room - len(tree.prune(node, tree.shared[node]))) < 0
+        ):
             raise TooLargeError(
                 f"The denominators of this expression have more than {MAX_SIZE:,} factors. They "
                 "grow as the square of the depth of nesting on the right, so regroup to the left."

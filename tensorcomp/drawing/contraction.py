@@ -58,7 +58,7 @@ def draw_contraction(plan: Plan, ax: Axes | None) -> Axes:
     places = np.array([(xs[first + number], ys[first + number]) for number in numbers])
     area = 170 if small else 4 + 70 * np.asarray(scale(costs[order])) ** 3
     style = {"cmap": "YlOrRd", "norm": scale, "edgecolors": INK, "linewidths": 0.3, "zorder": 3}
-    dots = ax.scatter(*places[order].T, area, costs[order], **style)  # type: ignore[arg-type]
+    dots = ax.scatter(places[order, 0], places[order, 1], area, costs[order], **style)  # type: ignore[arg-type]
     for shown, label in (sparsity, "share of cells not zero"), (dots, "operations of a step"):
         bar = ax.figure.colorbar(shown, ax=ax, fraction=0.03, pad=0.01, aspect=30)
         bar.set_label(label, fontsize=8)
@@ -69,7 +69,7 @@ def draw_contraction(plan: Plan, ax: Axes | None) -> Axes:
         result = short(steps[k].einsum.rpartition(" → ")[2], 24 if small else 50)
         text = result if small else f"step {steps[k].number}: {count_text(costs[k])} operations"
         lift = 0.35 if small else 0.03 * top
-        side = "center" if small else "right"
+        side = "center" if small else "right" if places[k, 0] > len(leaves) / 4 else "left"
         write(ax, places[k, 0], places[k, 1] + lift, text, 8, ha=side, bbox=box, zorder=4)
     names = [*plan._operands, *["evidence"] * len(program.weighted)]
     for leaf in leaves if len(leaves) <= _LABELLED else ():

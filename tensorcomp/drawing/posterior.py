@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -111,7 +111,7 @@ def _heat_map(table: Table, ax: Axes | None) -> Axes:
     ax.set_axis_on()
     image = ax.imshow(np.ma.masked_invalid(values), cmap="Blues", aspect="auto")
     ax.figure.colorbar(image, ax=ax)
-    plain = {"parse_math": False, "usetex": False, "fontsize": 8}
+    plain: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": 8}
     for axis, names, count in (ax.yaxis, down, rows), (ax.xaxis, [across], columns):
         states = list(product(*(table.states[name] for name in names)))
         ticks = range(0, count, math.ceil(count / _TICKS))
@@ -120,6 +120,6 @@ def _heat_map(table: Table, ax: Axes | None) -> Axes:
     ax.tick_params("x", labelrotation=90 * (columns > 6))
     if columns <= 12 and rows <= 24:
         for (y, x), value in np.ndenumerate(values):
-            dark = np.isfinite(value) and image.norm(value) > 0.6
+            dark = np.isfinite(value) and np.asarray(image.norm(value)) > 0.6
             write(ax, x, y, f"{value:.3g}", 8, color="white" if dark else "black")
     return ax

@@ -6,7 +6,6 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tensorcomp.algebra.symbolic import reducer_of
 from tensorcomp.algebra.tree import Tree
 from tensorcomp.drawing.canvas import BLUE, GREY, INK, ORANGE, PALE, blank, heading, short, write
 from tensorcomp.expressions.expression import Expression, term_text
@@ -22,7 +21,8 @@ _LABELLED = 1200
 def draw_syntax(expression: Expression, variables: Sequence[str] | None, ax: Axes | None) -> Axes:
     """With `variables`, the terms that their marginal doesn't depend on are faint."""
     numbers = {name: number for number, name in enumerate(expression.frame)}
-    tree, count = reducer_of(expression, numbers).tree, len(expression.terms)
+    tree = Tree([[numbers[name] for name in term] for term in expression.terms], expression.ends)
+    count = len(expression.terms)
     kept, covered = set(range(count)), 0
     title = f"{count:,} terms; the leftmost branch is blue"
     if variables is not None:

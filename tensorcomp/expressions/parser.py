@@ -15,6 +15,7 @@ _CACHED_CHARACTERS = 4096
 _QUOTED = r""""(?:[^"\\]|\\.)*+"|'[^']*+'"""
 _TOKEN = re.compile(rf"""\s*+(▷|⊳|>>?|[()]|\{{(?:[^{{}}"']++|{_QUOTED})*+\}}|[^\W\d_]+|\S)""")
 _NAME = re.compile(rf"""\s*+({_QUOTED}|[^\s,"']++)\s*+""")
+_PLAIN_SET = re.compile(r"\{\w++(?:, ?\w++)*+\}")  # The usual kind, which needs no scanning.
 _OPERATORS = ("▷", "⊳", ">", ">>")
 
 
@@ -80,7 +81,9 @@ _parse_cached = lru_cache(maxsize=256)(_parse)
 def _term(text: str, offset: int, token: str) -> tuple[str, ...]:
     if token == "{":
         raise _fault(text, offset, "this { is never closed, or a quote inside it isn't")
-    if token[0] == "{":
+    if _PLAIN_SET.fullmatch(token):
+        names, hint = tuple(token[1:-1].replace(" ", "").split(",")), ""
+    elif token[0] == "{":
         names, hint = _names(text, offset + 1, offset + len(token) - 1), ""
     elif token.isalpha():
         names, hint = tuple(token), f"; for one variable of that name, write {{{token}}}"

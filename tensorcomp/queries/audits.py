@@ -155,7 +155,7 @@ class Consistency(Listing[Departure]):
                 field: [getattr(row, field) for row in self]
                 for field in ("overridden", "distance", "difference")
             },
-            "where": [row.where and states_text(row.where) or "" for row in self],
+            "where": [(row.where and states_text(row.where)) or "" for row in self],
         }
 
 

@@ -105,7 +105,7 @@ class Interpretation:
                 if type(tensor) is Dense and type(values) is np.ndarray and values.size <= _SMALL:
                     shared = tuple(map(tree.shared[node].__contains__, indices))
                     groups.setdefault((values.shape, *shared), []).append((node, symbols[0]))
-        full = set()
+        full: set[int] = set()
         for (_, *kept), members in groups.items():
             if len(members) > 1 and (axes := [k for k, keep in enumerate(kept, 1) if not keep]):
                 with suppress(OutOfRangeError), _in_range():

@@ -67,7 +67,8 @@ class Listing(Generic[Row]):
         def line(row: list[str], tag: str) -> str:
             sides = ["left" if k in self._LEFT else "right" for k in range(len(row))]
             cell = '<{0} style="text-align: {1}"><code>{2}</code></{0}>'
-            return f"<tr>{''.join(cell.format(tag, s, html.escape(c)) for s, c in zip(sides, row))}</tr>"
+            cells = (cell.format(tag, side, html.escape(text)) for side, text in zip(sides, row))
+            return f"<tr>{''.join(cells)}</tr>"
 
         header, *rows = self._cells()
         table = line(header, "th") + "".join(line(row, "td") for row in rows) if rows else ""

@@ -89,7 +89,8 @@ def strategy_runner(
     else:
         planned = draft.schedule(network, outputs, total, limits)
     planned = planned.fitted() if fit else planned
-    runner = StrategyRunner(planned, tensors, semifield, request.picked, runs > 1)
+    repeated = runs > 1 and not isinstance(planned, Prescribed)
+    runner = StrategyRunner(planned, tensors, semifield, request.picked, repeated)
     runner.operands = operands
     return runner
 
