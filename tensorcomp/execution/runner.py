@@ -104,9 +104,8 @@ class Runner:
             raise TooLargeError("This query is too large to run in one compiled call.")
 
     def keep_to_estimate(self) -> None:
-        """Run within the estimated peak from now on: stepwise, since a tape keeps every value."""
+        """Run within the estimated peak. A tape keeps every value, so it may well not fit."""
         self.schedule = replace(self.schedule, promised=True)
-        self.tape, self._undecided, self.repeated = None, False, False
 
     def new_tape(self, lanes: int, skip_zeros: bool, threads: int = 1) -> Tape | None:
         """A tape for this schedule, if one fits."""
@@ -115,6 +114,7 @@ class Runner:
             with suppress(TooLargeError), in_bulk(len(schedule.program.steps)):
                 wish = 64 * lanes * threads * schedule.dense_work
                 limit = min(schedule.limits.memory(wish) / threads, _TAPE_BYTES)
+                limit = min(limit, schedule.peak_bytes) if schedule.promised else limit
                 tables = (self.tensors, self.semifield, self.picked)
                 return Tape(schedule.program, *tables, lanes, limit, skip_zeros)
         return None
@@ -136,7 +136,7 @@ class Runner:
         schedule = self.schedule
         steps = len(schedule.program.steps)
         urgency, self._urgency = self._urgency, _LATER_RUN
-        if not worth_compiling(steps * urgency):
+        if not worth_compiling(steps * urgency) or (schedule.promised and urgency == _FIRST_RUN):
             return
         light = schedule.dense_work < HEAVY_STEP * steps
         if self.repeated and (light or schedule.operations < 200 * HEAVY_STEP * steps):

@@ -6,10 +6,12 @@ it is judged in time proportional to their width (Kalachev, Panteleev and Yung, 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tensorcomp.kernels.jit import Kernel, at, inline
-from tensorcomp.planning.cost import step_cost
+from tensorcomp.planning.cost import STEP, step_cost
 from tensorcomp.planning.elimination import random_step
 from tensorcomp.planning.network import Network, Path
 from tensorcomp.planning.program import tree_scopes
@@ -18,8 +20,8 @@ from tensorcomp.semifields import Array
 _SPARE_WIDTH = 8
 _WIDEST = 256
 
-# What is known of each node: its cells, its density, and the cost of the step that makes it.
-_CELLS, _DENSITY, _COST = 0, 1, 2
+# What is known of each node: its cells, its density, the cost of its step, and how often that runs.
+_CELLS, _DENSITY, _COST, _RATE = range(4)
 
 
 @inline
@@ -68,7 +70,9 @@ def _anneal(
             joined = nodes[a, _CELLS] * _cells(marks, at(scopes, b * width), sizes, 1)
             _mark(marks, at(scopes, a * width), 1)
             density = nodes[a, _DENSITY] * nodes[b, _DENSITY]
-            nodes[top, _COST], nodes[top, _DENSITY] = step_cost(joined, nodes[top, _CELLS], density)
+            price, nodes[top, _DENSITY] = step_cost(joined, nodes[top, _CELLS], density)
+            nodes[top, _RATE] = max(nodes[a, _RATE], nodes[b, _RATE])
+            nodes[top, _COST] = (price + STEP) * nodes[top, _RATE]
             total += nodes[top, _COST]
         if total < cheapest:
             cheapest = total
@@ -104,6 +108,8 @@ def _anneal(
             _mark(marks, in_top, 4)
             first, density = step_cost(lower, cells, nodes[a, _DENSITY] * nodes[c, _DENSITY])
             second, filled = step_cost(upper, nodes[top, _CELLS], density * nodes[b, _DENSITY])
+            rate = max(nodes[a, _RATE], nodes[c, _RATE])
+            first, second = (first + STEP) * rate, (second + STEP) * nodes[top, _RATE]
             # Steps far cheaper than the average may change freely, which lets tables travel.
             slack = total / leaves * heat * 0.05
             ratio = (first + second + slack) / (nodes[inner, _COST] + nodes[top, _COST] + slack)
@@ -115,12 +121,18 @@ def _anneal(
                 children[inner, 1 - stays], children[top, 1 - side] = c, b
                 nodes[inner, _CELLS], nodes[inner, _DENSITY] = cells, density
                 nodes[inner, _COST], nodes[top, _COST] = first, second
-                nodes[top, _DENSITY] = filled
+                nodes[top, _DENSITY], nodes[inner, _RATE] = filled, rate
     return cheapest
 
 
-def anneal(network: Network, path: Path, sweeps: int, heat: float, seed: int) -> Path:
-    """A path that is no dearer than `path`, after cooling from `heat` in `sweeps` sweeps."""
+def anneal(
+    network: Network, rates: Sequence[float], path: Path, sweeps: int, heat: float, seed: int
+) -> Path:
+    """A path that is no dearer than `path`, after cooling from `heat` in `sweeps` sweeps.
+
+    Args:
+        rates: The share of runs in which each operand changes.
+    """
     indices, _ = tree_scopes(network, path)
     leaves, width = len(network.scopes), max(map(len, indices)) + 1 + _SPARE_WIDTH
     if leaves < 3 or width > _WIDEST:
@@ -131,7 +143,8 @@ def anneal(network: Network, path: Path, sweeps: int, heat: float, seed: int) ->
         [len(s), *map(number.__getitem__, s), *[len(sizes)] * (width - 1 - len(s))] for s in indices
     ]
     scopes = np.array(rows, np.int64)
-    nodes = np.ones((len(rows), 3))
+    nodes = np.ones((len(rows), 4))
+    nodes[:leaves, _RATE] = rates
     with np.errstate(over="ignore", invalid="ignore"):
         nodes[:, _CELLS] = np.append(sizes, 1)[scopes[:, 1:]].prod(axis=1)
         for leaf, (scope, density) in enumerate(zip(network.scopes, network.densities)):

@@ -6,7 +6,7 @@ a cell of a sum is zero only if all of its terms are.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tensorcomp.kernels.jit import inline
@@ -17,6 +17,8 @@ SPARSE_PRODUCT = 40.0
 """What a product costs in a sparse kernel, in dense products. The latter is the unit of cost."""
 WRITE = 2.0
 """What it costs to allocate and fill a dense cell."""
+STEP = 40.0
+"""What it costs a tape to start a step."""
 SPARSE_WORKSPACE = 24
 """The bytes that a sparse kernel takes, to match them, for each entry of its operands."""
 SECONDS = 4e-10
@@ -45,6 +47,7 @@ class StepEstimate(NamedTuple):
     """Non-zeros of the result."""
     nbytes: float
     sparse: bool
+    cost: float
 
 
 class Estimate(NamedTuple):
@@ -97,7 +100,7 @@ def estimate(
             filled = min(filled, densities[mirror])
         size = kept * (min(filled * (itemsize + 8 * len(scope)), itemsize) if sparse else itemsize)
         steps.append(
-            StepEstimate(joined * density if sparse else joined, kept * filled, size, sparse)
+            StepEstimate(joined * density if sparse else joined, kept * filled, size, sparse, price)
         )
         densities.append(filled)
         held.append(size)
@@ -112,3 +115,13 @@ def estimate(
             live -= held[left] * (last_uses[left] == number)
             live -= held[right] * (last_uses[right] == number)
     return Estimate(steps, cost, operations, peak, peak_step)
+
+
+def cost_per_run(program: Program, found: Estimate, rates: Sequence[float]) -> float:
+    """The cost of a forward program whose tables each change in a share of its runs."""
+    rates = [*rates, *[1.0] * len(program.weighted), 0.0]
+    total = 0.0
+    for (left, right, _), step in zip(program.steps, found.steps):
+        rates.append(max(rates[left], rates[right]))
+        total += (step.cost + STEP) * rates[-1]
+    return total

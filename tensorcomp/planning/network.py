@@ -26,6 +26,8 @@ class Network(NamedTuple):
     densities: tuple[float, ...]
     """The share of each operand's cells that are not zero."""
     itemsize: int = 8
+    observed: tuple[bool, ...] = ()
+    """Whether evidence cuts each operand. Empty if it cuts none."""
 
     @staticmethod
     def of(
@@ -37,15 +39,17 @@ class Network(NamedTuple):
         for tensor in tensors:
             sizes.update(zip(tensor.indices, tensor.shape))
             scopes.append(tensor.indices)
+        observed: tuple[bool, ...] = ()
         if picked:
             picked = set(picked)
+            observed = tuple([not picked.isdisjoint(scope) for scope in scopes])
             scopes = [
                 s if picked.isdisjoint(s) else tuple([i for i in s if i not in picked])
                 for s in scopes
             ]
         densities = tuple([density(tensor, zero) for tensor in tensors])
         itemsize = tensors[0].values.itemsize
-        return Network(tuple(scopes), output, tuple(sizes.items()), densities, itemsize)
+        return Network(tuple(scopes), output, tuple(sizes.items()), densities, itemsize, observed)
 
     @property
     def sizes(self) -> dict[int, int]:

@@ -177,6 +177,8 @@ def schedule(
     cacheable = isinstance(limits.optimize, str)
     if cacheable and (known := _SCHEDULES.get(key)):
         return known
-    path = find_path(network, limits.optimize, runs * (3 if sets else 1))
+    # Vectors of evidence and a backward pass reach far more than the tables that are cut.
+    searched = network._replace(observed=()) if weighted or sets else network
+    path = find_path(searched, limits.optimize, runs * (3 if sets else 1))
     new = Schedule(network, path, build_program(network, path, weighted, sets, total), limits)
     return _SCHEDULES.put(key, new, 600 * len(new.program.scopes)) if cacheable else new

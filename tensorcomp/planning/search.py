@@ -9,20 +9,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import count
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorcomp.errors import TensorcompError, unknown
 from tensorcomp.planning.annealing import anneal
-from tensorcomp.planning.cost import SECONDS, estimate
+from tensorcomp.planning.cost import SECONDS, cost_per_run, estimate
 from tensorcomp.planning.elimination import HEURISTICS, Eliminator, path_from_order
 from tensorcomp.planning.network import Network, Path
 from tensorcomp.planning.program import build_program
 
 _SHARE = 0.25  # Of the time that the runs will take, which the search may take.
 _LONGEST = 10.0  # Seconds of search.
-_HOPELESS = 1e17  # A cost that no search will bring within reach.
+_HOPELESS = 1e14  # A cost from which the search is short, so that a refusal comes soon.
+_THIN = 1 / 8  # The density below which a table's zeros steer the search.
+_TAPED = 1e5
 _GREEDY_OPERANDS = 3000
 _EXHAUSTIVE_OPERANDS = 5
 
@@ -92,21 +95,41 @@ def _auto(network: Network, runs: float) -> Path:
         return first
     if operands > _GREEDY_OPERANDS and 3 * work * SECONDS * runs * _SHARE < _PYTHON * operands:
         return first  # Even pricing it would take longer than could be saved.
-    best, share, spent = _Candidate.of(network, first), _SHARE, 0.0
+    # The zeros of small constraints are far from independent. A search that counted on them would
+    # find paths on which hundreds of them seem to leave nothing to do.
+    cautious = network._replace(
+        densities=tuple([d if d < _THIN else 1.0 for d in network.densities])
+    )
+
+    # A tape does once what evidence doesn't reach. Large steps don't go on one.
+    rates = [1.0] * operands
+    if runs > 1 and any(network.observed) and work < _TAPED * operands:
+        rates = [1.0 if observed else max(1 / runs, 0.01) for observed in network.observed]
+
+    def judged(path: Path) -> _Candidate:
+        program = build_program(network, path, total=False)
+        found = priced = estimate(program)
+        if cautious != network:
+            priced = estimate(replace(program, densities=cautious.densities))
+        return _Candidate(cost_per_run(program, priced, rates), found.operations, path)
+
+    best, share, spent = judged(first), _SHARE, 0.0
 
     def budget() -> float:
-        longest = _LONGEST if best.cost < _HOPELESS else 0.3
-        return min(best.cost * SECONDS * runs * share, longest) - spent
+        longest = _LONGEST if best.cost < _HOPELESS else 1.0
+        # A plan that is kept deserves one round, however cheap it is.
+        least = 5 * _PYTHON * operands if min(rates) < 1 else 0.0
+        return min(max(best.cost * SECONDS * runs * share, least), longest) - spent
 
     ceiling = math.inf
     if operands <= _GREEDY_OPERANDS and (runs > 1 or budget() > 100 * _PYTHON * operands):
-        greedy = _Candidate.of(network, _ask_opt_einsum(network, "greedy"))
+        greedy = judged(_ask_opt_einsum(network, "greedy"))
         ceiling = greedy.operations  # What beats it must do so by both measures.
         best = best if best.operations <= ceiling and best.cost < greedy.cost else greedy
 
     def consider(path: Path) -> None:
         nonlocal best
-        if path != best.path and (new := _Candidate.of(network, path)).operations <= ceiling:
+        if path != best.path and (new := judged(path)).operations <= ceiling:
             best = min(best, new)
 
     if operands <= _EXHAUSTIVE_OPERANDS and ceiling < math.inf:
@@ -123,7 +146,7 @@ def _auto(network: Network, runs: float) -> Path:
         sweeps = max(8, int(effort * 0.3 / (_SWEEP * operands)))
         heat = 0.15 if sweeps < 100 else 0.3
         for start in (best.path, path_from_order(network, order)):
-            consider(anneal(network, start, sweeps, heat, next(seeds)))
+            consider(anneal(cautious, rates, start, sweeps, heat, next(seeds)))
         work *= 2  # So that a later order, nearly as good, gives annealing a new start.
         share = _SHARE if best.cost < 0.97 * before else share / 2
         spent += effort + 2 * _PYTHON * operands
@@ -135,11 +158,6 @@ class _Candidate(NamedTuple):
     cost: float
     operations: float
     path: Path
-
-    @staticmethod
-    def of(network: Network, path: Path) -> _Candidate:
-        found = estimate(build_program(network, path, total=False))
-        return _Candidate(found.cost, found.operations, path)
 
 
 def _ask_opt_einsum(network: Network, optimize: Any) -> Path:
