@@ -116,7 +116,7 @@ def _heat_map(table: Table, ax: Axes | None) -> Axes:
         states = list(product(*(table.states[name] for name in names)))
         ticks = range(0, count, math.ceil(count / _TICKS))
         axis.set_ticks(ticks, [short(", ".join(map(str, states[k])), 28) for k in ticks], **plain)
-        axis.set_label_text(short(", ".join(names), 60), **plain | {"fontsize": 9})
+        axis.set_label_text(short(", ".join(names), 60), **plain)
     ax.tick_params("x", labelrotation=90 * (columns > 6))
     if columns <= 12 and rows <= 24:
         for (y, x), value in np.ndenumerate(values):
