@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
 from collections.abc import Hashable, Iterable
 from itertools import islice
@@ -66,6 +65,8 @@ class UnknownNameError(TensorcompError, KeyError):
 
 def unknown(kind: str, name: Any, valid: Iterable[Any], place: str = "") -> UnknownNameError:
     """The error for a name that isn't among `valid`, listing those nearest to it."""
+    import difflib
+
     spelled = {repr(each): str(each).casefold() for each in islice(valid, 10_000)}
     matcher = difflib.SequenceMatcher(b=str(name).casefold())
 

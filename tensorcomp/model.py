@@ -6,35 +6,35 @@ import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tensorcomp import formats
-from tensorcomp.algebra.formula import Formula
 from tensorcomp.algebra.reduction import Reducer
 from tensorcomp.collector import in_bulk
 from tensorcomp.composition import Composition, Pending
 from tensorcomp.expressions.expression import Expression, abridged
-from tensorcomp.expressions.parser import parse
-from tensorcomp.formats import neighbours
 from tensorcomp.formats.files import on_host
 from tensorcomp.kernels.libraries import uncompiled
 from tensorcomp.kernels.tensor import is_foreign
 from tensorcomp.planning.schedule import MAX_OPERATIONS
 from tensorcomp.planning.search import Optimize
-from tensorcomp.queries import audits, batches, information, marginals, sampling
-from tensorcomp.queries.differentiable import Differentiable
+from tensorcomp.queries import marginals
 from tensorcomp.queries.dispatch import differentiable, of_values
 from tensorcomp.queries.engine import Engine, Options
-from tensorcomp.queries.explanations import Explainer, Explanation
 from tensorcomp.queries.interpretation import Interpretation
-from tensorcomp.queries.interventions import intervene
-from tensorcomp.queries.plans import MarginalPlan
 from tensorcomp.queries.validity import require_valid
 from tensorcomp.queries.variables import Evidence, Variables
 from tensorcomp.semifields import Array, Semifield
 from tensorcomp.tables.alignment import Aligned, align
 from tensorcomp.tables.domain import States
 from tensorcomp.tables.table import Table
+
+if TYPE_CHECKING:
+    from tensorcomp.algebra.formula import Formula
+    from tensorcomp.queries import audits, batches
+    from tensorcomp.queries.differentiable import Differentiable
+    from tensorcomp.queries.explanations import Explainer, Explanation
+    from tensorcomp.queries.plans import MarginalPlan
 
 Names = str | Iterable[str]
 
@@ -69,6 +69,8 @@ class Model:
 
     @uncompiled
     def __init__(self, expression: str | Expression, tables: Iterable[Table]) -> None:
+        from tensorcomp.expressions.parser import parse
+
         self._source = Composition.of(parse(expression), tables)
         self._checked()
 
@@ -80,11 +82,15 @@ class Model:
     @classmethod
     def from_pgmpy(cls, network: Any) -> Model:
         """A copy of a `DiscreteBayesianNetwork` of pgmpy's."""
+        from tensorcomp.formats import neighbours
+
         return cls._of(neighbours.from_pgmpy(network))
 
     @classmethod
     def from_pyagrum(cls, network: Any) -> Model:
         """A copy of a `BayesNet` of pyAgrum's."""
+        from tensorcomp.formats import neighbours
+
         return cls._of(neighbours.from_pyagrum(network))
 
     @classmethod
@@ -191,6 +197,8 @@ class Model:
                 row observes. An empty cell is unobserved.
             impossible: "nan" gives NaN for an impossible row, in place of an error that names it.
         """
+        from tensorcomp.queries import batches
+
         sets = (self._variables.indices(variables),)
         return batches.posteriors(self._engine, sets, frame, impossible, options)[0]
 
@@ -204,6 +212,8 @@ class Model:
         **options: Unpack[Options],
     ) -> dict[str, Array]:
         """For every variable, or each one given, its posterior in each row: (rows, states)."""
+        from tensorcomp.queries import batches
+
         engine, names = self._engine, self._variables
         indices = engine.everything if variables is None else names.indices(variables)
         arrays = batches.posteriors(
@@ -223,6 +233,8 @@ class Model:
             raise marginals.impossible(None)
         if evidence is None or isinstance(evidence, Mapping):
             return self.log_total(evidence, **options) - engine.log_total(options)
+        from tensorcomp.queries import batches
+
         return batches.log_probabilities(engine, evidence, options)
 
     @differentiable
@@ -271,12 +283,16 @@ class Model:
             seed: Anything that `numpy.random.default_rng` takes.
             backend: "pandas", "polars" or "pyarrow".
         """
+        from tensorcomp.queries import sampling
+
         return sampling.sample(self._engine, n, evidence, seed, backend, options)
 
     def entropy(
         self, variables: Names | None = None, evidence: Evidence = None, **options: Unpack[Options]
     ) -> float:
         """The entropy in nats of the posterior of some variables, by default all of them."""
+        from tensorcomp.queries import information
+
         output = None if variables is None else self._variables.indices(variables)
         return information.entropy(self._engine, output, evidence, options)
 
@@ -284,11 +300,15 @@ class Model:
         self, first: Names, second: Names, evidence: Evidence = None, **options: Unpack[Options]
     ) -> float:
         """The mutual information in nats between two sets of variables, under the evidence."""
+        from tensorcomp.queries import information
+
         sides = self._variables.indices(first), self._variables.indices(second)
         return information.mutual_information(self._engine, *sides, evidence, options)
 
     def intervene(self, states: Mapping[str, Hashable]) -> Model:
         """A new model, in which some variables are set to states and cut from their causes."""
+        from tensorcomp.queries.interventions import intervene
+
         variables = self._checked()._variables
         return Model._of(
             intervene(self._composition, self._reducer.tree, variables, states)
@@ -296,6 +316,8 @@ class Model:
 
     def formula(self, variables: Names | None = None) -> Formula:
         """The reduced algebraic expression of a marginal, by default of the whole joint."""
+        from tensorcomp.algebra.formula import Formula
+
         names = self._variables
         need = range(len(names.names)) if variables is None else names.indices(variables)
         return Formula(self._reducer, need, names.names, self._table_names, names.semifield)
@@ -310,6 +332,8 @@ class Model:
         Args:
             tolerance: The relative difference up to which two cells count as equal.
         """
+        from tensorcomp.queries import audits
+
         tensors, names = self._snapshot()._aligned.tensors, self._table_names
         return audits.consistency(self._engine, tensors, names, tolerance, options)
 
@@ -338,6 +362,8 @@ class Model:
         Raises:
             TooLargeError: If no slicing brings the plan within both limits.
         """
+        from tensorcomp.queries.plans import MarginalPlan
+
         engine, names = self._engine, self._variables
         limits = engine.limits(
             Options(optimize=optimize, memory_limit=memory_limit, max_operations=max_operations)
@@ -352,10 +378,14 @@ class Model:
 
     def to_pgmpy(self) -> Any:
         """A `DiscreteBayesianNetwork` with the same posteriors, or else a `FormatError`."""
+        from tensorcomp.formats import neighbours
+
         return neighbours.to_pgmpy(self._checked()._composition)
 
     def to_pyagrum(self) -> Any:
         """A `BayesNet` with the same posteriors, or else a `FormatError`."""
+        from tensorcomp.formats import neighbours
+
         return neighbours.to_pyagrum(self._checked()._composition)
 
     @cached_property
@@ -395,6 +425,8 @@ class Model:
 
     @of_values
     def _explainer(self) -> Explainer:
+        from tensorcomp.queries.explanations import Explainer
+
         return Explainer(self._engine)
 
     @property
@@ -415,6 +447,8 @@ class Model:
         return any(is_foreign(table._tensor) for table in self.tables)
 
     def _differentiable(self) -> Differentiable:
+        from tensorcomp.queries.differentiable import Differentiable
+
         tensors = self._aligned.tensors
         if any(a.values is not b._tensor.values for a, b in zip(tensors, self.tables)):
             tensors = align(self.tables, self._source.semifield).tensors  # Those were copies.
@@ -454,6 +488,9 @@ def check(
         expression: An expression or its text, or a model made with `>>`, which has its tables.
         tables: One for each term, in order.
     """
+    from tensorcomp.expressions.parser import parse
+    from tensorcomp.queries import audits
+
     model = expression
     if not isinstance(model, Model):
         model = Model._of(Composition.of(parse(model), () if tables is None else tables))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,13 +17,15 @@ from tensorcomp.execution.remote import Executor
 from tensorcomp.execution.scaling import Scaled
 from tensorcomp.execution.slices import Job
 from tensorcomp.execution.stepwise import Watcher
-from tensorcomp.execution.tape import Tape
 from tensorcomp.kernels.contraction import densified
 from tensorcomp.kernels.jit import worth_compiling
 from tensorcomp.kernels.tensor import Dense, Indices, Tensor
 from tensorcomp.planning.network import Network
 from tensorcomp.planning.schedule import Limits, Schedule, schedule
 from tensorcomp.semifields import LOGARITHMIC, TIMES, Array, Semifield
+
+if TYPE_CHECKING:
+    from tensorcomp.execution.tape import Tape
 
 HEAVY_STEP = 50_000
 """Products in the average step from which a call from Python for each step costs little."""
@@ -109,6 +111,8 @@ class Runner:
 
     def new_tape(self, lanes: int, skip_zeros: bool, threads: int = 1) -> Tape | None:
         """A tape for this schedule, if one fits."""
+        from tensorcomp.execution.tape import Tape
+
         schedule = self.schedule
         if not schedule.blocks:
             with suppress(TooLargeError), in_bulk(len(schedule.program.steps)):

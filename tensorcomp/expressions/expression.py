@@ -7,7 +7,6 @@ of the whole is given by `ends[p]`: where the right-hand side that starts at `p`
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -237,6 +236,8 @@ class SyntaxTree:
 
 def name_text(name: str) -> str:
     """A variable's name as it is written between braces."""
+    import json
+
     return name if _PLAIN_NAME.fullmatch(name) else json.dumps(name, ensure_ascii=False)
 
 

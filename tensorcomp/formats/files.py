@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import io
 import json
 import math
@@ -51,6 +50,8 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytearray:
         raise FileTooLargeError(f"{path}: it is over the limit of {format_bytes(limit)}.")
     if not content.startswith(b"\x1f\x8b"):
         return content
+    import gzip
+
     limit = min(max(FREE_EXPANSION, MAX_RATIO * len(content)), limit)
     try:
         content = _up_to(gzip.GzipFile(fileobj=io.BytesIO(content)), limit)
@@ -161,6 +162,8 @@ def replacing(path: Path) -> Iterator[Any]:
 
     It is gzipped if the name says so.
     """
+    import gzip
+
     with _draft(path) as file:
         packed = path.suffix.lower() == ".gz"
         with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as stream:

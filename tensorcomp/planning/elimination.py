@@ -163,7 +163,7 @@ class Eliminator:
         spread = 0.1 * (1 + seed % 7)
         noise = 1 + spread * np.random.default_rng(seed).random(count) if seed else np.ones(count)
         while True:
-            kernel = _eliminate.sized(self._iterations)
+            kernel = _eliminate.sized(8 * self._iterations)
             order, work, effort = kernel(
                 *self._graph, noise, HEURISTICS.index(heuristic), self._room
             )

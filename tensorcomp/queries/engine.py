@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar
 
 from tensorcomp.cache import ByteCache
 from tensorcomp.collector import in_bulk
@@ -19,7 +19,6 @@ from tensorcomp.errors import OutOfRangeError, TensorcompError, TooLargeError, u
 from tensorcomp.execution.answer import NOTHING, Answer, Findings
 from tensorcomp.execution.remote import Executor
 from tensorcomp.execution.runner import Runner
-from tensorcomp.execution.tape import Tape
 from tensorcomp.kernels.jit import worth_compiling
 from tensorcomp.kernels.tensor import Indices, Sparse
 from tensorcomp.planning.elimination import Eliminator
@@ -27,9 +26,11 @@ from tensorcomp.planning.network import Network, cells
 from tensorcomp.planning.schedule import Limits, schedule
 from tensorcomp.planning.search import Optimize, Order
 from tensorcomp.queries.interpretation import Interpretation, Source
-from tensorcomp.queries.strategies import is_strategy, strategy_runner
 from tensorcomp.queries.variables import Variables
 from tensorcomp.semifields import LOG, LOGARITHMIC, SUM_PRODUCT
+
+if TYPE_CHECKING:
+    from tensorcomp.execution.tape import Tape
 
 Kept = TypeVar("Kept")
 
@@ -126,8 +127,11 @@ class Engine:
 
     def runner(self, request: Request, limits: Limits, runs: float) -> Runner:
         """Plan a request that is expected to run `runs` times."""
-        if is_strategy(limits.optimize):
-            return strategy_runner(self.source, request, limits, runs)
+        if limits.optimize != "auto":
+            from tensorcomp.queries.strategies import is_strategy, strategy_runner
+
+            if is_strategy(limits.optimize):
+                return strategy_runner(self.source, request, limits, runs)
         with in_bulk(len(self.variables.names)):
             tensors = self.source.operands(request.need)
             network = Network.of(tensors, request.output, self.semifield.zero, request.picked)
@@ -144,7 +148,7 @@ class Engine:
             and optimize
             and all(type(v) is str for v in optimize)
         ):
-            optimize = Order(self.variables.indices(optimize))  # type: ignore[arg-type]
+            optimize = Order(self.variables.indices(optimize))
         most = options.get("max_operations", Limits().max_operations)
         return Limits(optimize, options.get("memory_limit"), most)
 

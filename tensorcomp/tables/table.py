@@ -13,13 +13,12 @@ from tensorcomp.kernels.contraction import coalesced, densified, entries, sum_ou
 from tensorcomp.kernels.libraries import on_host
 from tensorcomp.kernels.tensor import Dense, Tensor, is_foreign
 from tensorcomp.semifields import Array, Semifield, semifield_named
-from tensorcomp.tables import columns, frames
 from tensorcomp.tables.domain import Domain, States, refuse_misspelt, variable_names
-from tensorcomp.tables.printing import Listing
 from tensorcomp.tables.storage import to_coo, to_tensor
 
 if TYPE_CHECKING:
     from tensorcomp.model import Model
+    from tensorcomp.tables.printing import Listing
 
 
 class Table:
@@ -93,6 +92,8 @@ class Table:
                 sum-product counts rows.
             states: The states of some variables, in order. Any other key is an error.
         """
+        from tensorcomp.tables import frames
+
         names, chosen = variable_names(variables), semifield_named(semifield)
         tensor, domains = frames.read_frame(frame, names, value, states or {}, chosen)
         return cls._of(tensor, names, domains, chosen, name)
@@ -102,6 +103,8 @@ class Table:
         cls, array: Any, *, semifield: str | Semifield = "sum-product", name: str | None = None
     ) -> Table:
         """A table from an `xarray.DataArray`: dimensions are variables and coordinates states."""
+        from tensorcomp.tables import columns
+
         if not isinstance(array, import_extra("xarray", "xarray").DataArray):
             raise TensorcompError(f"Expected an xarray.DataArray, not {type(array).__name__}.")
         states: dict[str, Any] = {
@@ -220,17 +223,23 @@ class Table:
             backend: "pandas", "polars" or "pyarrow".
             value: The name of the column of values.
         """
+        from tensorcomp.tables import frames
+
         domains = dict(zip(self._variables, self._domains))
         present = entries(self._on_host()._tensor, self._semifield)
         return frames.write_frame(present, domains, value, backend)
 
     def to_xarray(self) -> Any:
         """Every cell, in an `xarray.DataArray` whose coordinates are the states."""
+        from tensorcomp.tables import columns
+
         xarray = import_extra("xarray", "xarray")
         coords = {v: (v, columns.to_index(d)) for v, d in zip(self._variables, self._domains)}
         return xarray.DataArray(self.to_numpy(), coords, self._variables, self._name)
 
     def _listing(self) -> Listing:
+        from tensorcomp.tables.printing import Listing
+
         domains = dict(zip(self._variables, self._domains))
         tensor = self._tensor if type(self._tensor) is Dense else self._on_host()._tensor
         return Listing.of(tensor, domains, self._semifield, self._name)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcomp.einsum.subscripts import BROADCAST, Equation, Subscripts, equation
+from tensorcomp.einsums.subscripts import BROADCAST, Equation, Subscripts, equation
 from tensorcomp.kernels.contraction import densified
 from tensorcomp.kernels.tensor import Dense, Indices, Sparse, Tensor, is_foreign
 from tensorcomp.semifields import Semifield

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorcomp.einsum.operands import read_operands, write_result
-from tensorcomp.einsum.subscripts import split_arguments
+from tensorcomp.einsums.operands import read_operands, write_result
+from tensorcomp.einsums.subscripts import split_arguments
 from tensorcomp.execution import differentiable
 from tensorcomp.execution.plan import Plan
 from tensorcomp.execution.runner import Runner

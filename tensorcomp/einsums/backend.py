@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcomp.einsum.evaluation import einsum
+from tensorcomp.einsums.evaluation import einsum
 from tensorcomp.semifields import Semifield, semifield_named
 
 _serial = count()
