@@ -139,7 +139,7 @@ def _auto(network: Network, runs: float) -> Path:
     effort = 4 * _PYTHON * operands
     while effort < min(budget(), 1e-4 * operands**3):
         before, until = best.cost, eliminator.effort + effort * 0.4 / _ITERATION
-        while order and eliminator.effort < until:  # An empty order takes no effort.
+        while eliminator.effort < until:
             seed = next(seeds)
             trial = eliminator.order(HEURISTICS[seed % 3], seed)
             order, work = min((order, work), trial, key=itemgetter(1))
