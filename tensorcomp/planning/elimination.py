@@ -159,6 +159,7 @@ class Eliminator:
         """An order, and the cells of its cliques. A seed other than 0 perturbs the scores."""
         count = len(self._indices)
         if count < 2:
+            self.effort += 8000  # A search runs until it has spent its effort.
             return self._indices, float(self._graph[2].sum())
         spread = 0.1 * (1 + seed % 7)
         noise = 1 + spread * np.random.default_rng(seed).random(count) if seed else np.ones(count)
