@@ -154,11 +154,9 @@ class Model:
         By default they are on each distinct featured set, in order.
         """
         engine, names = self._engine, self._variables
-        if sets is None:
-            scopes = self._featured
-        else:
-            scopes = [names.indices(each) for each in ([sets] if isinstance(sets, str) else sets)]
-        with in_bulk(len(scopes)):
+        asked = [sets] if isinstance(sets, str) else sets
+        with in_bulk(len(self.tables)):
+            scopes = self._featured if asked is None else list(map(names.indices, asked))
             found = marginals.marginals(engine, scopes, names.findings(where), options)
             return list(map(names.table, found))
 
@@ -390,7 +388,10 @@ class Model:
 
     @cached_property
     def _composition(self) -> Composition:
-        return self._source.flattened() if isinstance(self._source, Pending) else self._source
+        if not isinstance(self._source, Pending):
+            return self._source
+        with in_bulk(self._source.size):
+            return self._source.flattened()
 
     @cached_property
     def _aligned(self) -> Aligned:

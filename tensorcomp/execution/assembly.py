@@ -197,7 +197,8 @@ def _steps(
     first = program.unit + 1
     steps = np.empty((len(program.steps), STEP_FIELDS), np.int64)
     operands = steps[:, loops.FIELDS :]
-    operands[:] = [(a, b, c) for c, (a, b, _) in enumerate(program.steps, first)]
+    operands[:] = np.fromiter(chain.from_iterable(program.steps), np.int64).reshape(-1, 3)
+    operands[:, 2] = np.arange(first, first + len(steps))
     widths = values[operands, 2]
     listed = _listed(program, recording) if recording.products else {}
     is_dense = np.ones(len(steps), bool)

@@ -6,6 +6,7 @@ import json
 import re
 from functools import lru_cache
 
+from tensorcomp.collector import in_bulk
 from tensorcomp.errors import FormatError, TensorcompError, TooLargeError
 from tensorcomp.expressions.expression import Expression
 
@@ -42,7 +43,10 @@ def parse(text: str | Expression) -> Expression:
         )
     if len(text) > MAX_CHARACTERS:
         raise TooLargeError(f"An expression may have {MAX_CHARACTERS:,} characters at most.")
-    return (_parse_cached if len(text) <= _CACHED_CHARACTERS else _parse)(text)
+    if len(text) <= _CACHED_CHARACTERS:
+        return _parse_cached(text)
+    with in_bulk(len(text) // 10):
+        return _parse(text)
 
 
 def _parse(text: str) -> Expression:

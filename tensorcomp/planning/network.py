@@ -61,7 +61,7 @@ def density(tensor: Tensor, zero: Any) -> float:
     values = tensor.values
     if type(tensor) is Sparse:
         return min(1.0, max(len(values), 1) / max(cells(tensor.shape), 1.0))
-    if is_foreign(tensor) or values.size <= 4:
+    if (type(values) is not np.ndarray and is_foreign(tensor)) or values.size <= 4:
         return 1.0
     if values.size > _SAMPLE:
         # Multiples of the golden ratio fall evenly on every axis, which a fixed stride would not.

@@ -49,6 +49,8 @@ def within_operands(
             operands = engine.source.operands(Request.of((), sets, findings).need)
         except OutOfRangeError:
             return within_operands(engine.logarithmic, sets, findings)
+        if {tensor.indices for tensor in operands}.issuperset(sets):
+            return engine.cache.put(key, sets, size)
         holders: dict[int, list[Indices]] = {}
         for tensor in operands:
             for index in tensor.indices:
