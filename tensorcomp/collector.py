@@ -10,7 +10,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-_MANY = 2000
+_MANY = 200
 _NOTHING = nullcontext()
 
 

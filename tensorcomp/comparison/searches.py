@@ -35,7 +35,7 @@ def search(network: Network, optimize: Optimize, runs: float, seconds: float) ->
     """
     if callable(optimize) or (isinstance(optimize, str) and optimize not in ("auto", *HEURISTICS)):
         return _within(seconds, lambda: find_path(network, optimize))
-    return find_path(network, optimize, runs)
+    return find_path(network, optimize, runs, vetted=True)
 
 
 def _within(seconds: float, function: Callable[[], Path]) -> Path:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 HEAVY_STEP = 50_000
 """Products in the average step from which a call from Python for each step costs little."""
 
+_TINY_STEP = 60  # Products that take no longer than starting the step on a tape does.
 _TAPE_BYTES = 2**31
 _FEWEST_STEPS = 8  # For a tape to be worth assembling for one run.
 # What a step run from Python counts for towards compiling: far more once a query has come back.
@@ -144,7 +145,7 @@ class Runner:
             return
         light = schedule.dense_work < HEAVY_STEP * steps
         if self.repeated and (light or schedule.operations < 200 * HEAVY_STEP * steps):
-            tape = self.new_tape(1, skip_zeros=True)
+            tape = self.new_tape(1, skip_zeros=schedule.dense_work > _TINY_STEP * steps)
             self.tape = tape if tape and not self._heavy(tape, 4 * HEAVY_STEP) else None
         elif light and steps >= _FEWEST_STEPS:
             self.tape = self.new_tape(1, skip_zeros=False)

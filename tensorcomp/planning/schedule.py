@@ -35,6 +35,8 @@ class Limits(NamedTuple):
     optimize: Optimize = "auto"
     memory_limit: float | None = None
     max_operations: float = MAX_OPERATIONS
+    vetted: bool = False
+    """Whether the plan is for a user to read, and so must be no worse than greedy's."""
 
     def memory(self, needed: float) -> float:
         """The bytes that may be taken by a job that would like `needed`."""
@@ -110,7 +112,8 @@ class Schedule:
 
     def fitted(self) -> Schedule:
         """This schedule, sliced until it fits its limits."""
-        if self.dense_work * 8 <= min(self.limits.memory(0), self.limits.max_operations):
+        most = 8 * self.dense_work  # No step makes more cells than it has products.
+        if most <= min(self.limits.memory(most), self.limits.max_operations):
             return self
         schedule, limit = self, self.limits.memory(self.peak_bytes)
         while True:
@@ -179,6 +182,6 @@ def schedule(
         return known
     # Vectors of evidence and a backward pass reach far more than the tables that are cut.
     searched = network._replace(observed=()) if weighted or sets else network
-    path = find_path(searched, limits.optimize, runs * (3 if sets else 1))
+    path = find_path(searched, limits.optimize, runs * (3 if sets else 1), limits.vetted)
     new = Schedule(network, path, build_program(network, path, weighted, sets, total), limits)
     return _SCHEDULES.put(key, new, 600 * len(new.program.scopes)) if cacheable else new

@@ -49,8 +49,15 @@ Optimize: TypeAlias = str | Order | Given | Sequence[Any] | Callable[..., Any]
 """A name, an elimination order, a path, a path in opt_einsum's form, or an optimizer of its."""
 
 
-def find_path(network: Network, optimize: Optimize = "auto", runs: float = 1) -> Path:
-    """The path that `optimize` asks for. `runs` is how often `auto` should expect it to run."""
+def find_path(
+    network: Network, optimize: Optimize = "auto", runs: float = 1, vetted: bool = False
+) -> Path:
+    """The path that `optimize` asks for.
+
+    Args:
+        runs: How often `auto` should expect it to run.
+        vetted: Whether `auto` must try greedy even where that takes longer than it could save.
+    """
     operands = len(network.scopes)
     if isinstance(optimize, Given):
         return optimize.path
@@ -59,7 +66,7 @@ def find_path(network: Network, optimize: Optimize = "auto", runs: float = 1) ->
     if isinstance(optimize, list | tuple):
         return from_linear(optimize[1:] if optimize[:1] == ["einsum_path"] else optimize, operands)
     if optimize == "auto":
-        return _auto(network, runs) if operands > 2 else ((0, 1),)[: operands - 1]
+        return _auto(network, runs, vetted) if operands > 2 else ((0, 1),)[: operands - 1]
     if optimize in HEURISTICS:
         return path_from_order(network, Eliminator(network).order(str(optimize))[0])
     return _ask_opt_einsum(network, optimize)
@@ -81,17 +88,18 @@ def auto_optimizer(runs: float = 20) -> Any:
             *scopes, kept = (tuple(sorted(map(number.__getitem__, s))) for s in (*inputs, output))
             extents = tuple(enumerate(size_dict.values()))
             network = Network(tuple(scopes), kept, extents, (1.0,) * len(scopes))
-            return to_linear(find_path(network, "auto", runs))
+            return to_linear(find_path(network, "auto", runs, vetted=True))
 
     return Auto()
 
 
-def _auto(network: Network, runs: float) -> Path:
+def _auto(network: Network, runs: float, vetted: bool) -> Path:
     operands = len(network.scopes)
     eliminator = Eliminator(network)
     order, work = eliminator.order()
     first = path_from_order(network, order)
-    if runs <= 1 and 3 * work * SECONDS * _SHARE < 8 * _PYTHON * operands:
+    kept = runs > 1 and any(network.observed)
+    if not (vetted or kept) and 3 * work * SECONDS * _SHARE * runs < 8 * _PYTHON * operands:
         return first
     if operands > _GREEDY_OPERANDS and 3 * work * SECONDS * runs * _SHARE < _PYTHON * operands:
         return first  # Even pricing it would take longer than could be saved.
@@ -103,7 +111,7 @@ def _auto(network: Network, runs: float) -> Path:
 
     # A tape does once what evidence doesn't reach. Large steps don't go on one.
     rates = [1.0] * operands
-    if runs > 1 and any(network.observed) and work < _TAPED * operands:
+    if kept and work < _TAPED * operands:
         rates = [1.0 if observed else max(1 / runs, 0.01) for observed in network.observed]
 
     def judged(path: Path) -> _Candidate:
@@ -122,7 +130,7 @@ def _auto(network: Network, runs: float) -> Path:
         return min(max(best.cost * SECONDS * runs * share, least), longest) - spent
 
     ceiling = math.inf
-    if operands <= _GREEDY_OPERANDS and (runs > 1 or budget() > 100 * _PYTHON * operands):
+    if operands <= _GREEDY_OPERANDS and (vetted or budget() > 100 * _PYTHON * operands):
         greedy = judged(_ask_opt_einsum(network, "greedy"))
         ceiling = greedy.operations  # What beats it must do so by both measures.
         best = best if best.operations <= ceiling and best.cost < greedy.cost else greedy

@@ -120,8 +120,10 @@ class Engine:
             if picked := self.worth_picking(findings):
                 sets = tuple((i,) for i in self.everything if i not in findings.states)
                 return self.marginals(sets, findings, options), picked
-            small = self._quick_cost(()) < _SMALL_MODEL
-            return self._solve("singles", self._whole, findings, options, small), ()
+            # A composition is usually kept, to diagnose case after case. A product is often
+            # solved once.
+            kept = self.source.is_composed and self._quick_cost(()) < _SMALL_MODEL
+            return self._solve("singles", self._whole, findings, options, kept), ()
         except OutOfRangeError:
             return self.logarithmic.singles(findings.logarithmic(), options)
 

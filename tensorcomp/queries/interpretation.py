@@ -33,6 +33,8 @@ class Source(Protocol):
     """Where an engine gets its operands."""
 
     semifield: Semifield
+    is_composed: bool
+    """Whether there is any ▷, and not just a product."""
 
     def operands(self, need: Collection[int]) -> list[Tensor]:
         """Tensors whose product, summed over all else, is the marginal on `need`."""
@@ -40,6 +42,8 @@ class Source(Protocol):
 
 class Factors:
     """A plain product, in which nothing cancels."""
+
+    is_composed = False
 
     def __init__(self, tensors: list[Tensor], semifield: Semifield) -> None:
         self.tensors, self.semifield = tensors, semifield
@@ -53,6 +57,7 @@ class Interpretation:
 
     def __init__(self, reducer: Reducer, tensors: Sequence[Tensor], semifield: Semifield) -> None:
         self.reducer, self.tensors, self.semifield = reducer, tensors, semifield
+        self.is_composed = len(reducer.tree.ends) > 1
         self._sums: dict[Sum, Tensor] = {}
         self._quotients: dict[Operand, Tensor] = {}
 

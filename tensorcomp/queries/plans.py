@@ -43,6 +43,7 @@ class MarginalPlan(Plan):
         limits: Limits,
         tables: Sequence[str | None],
     ) -> None:
+        limits = limits._replace(vetted=True)
         source, names = engine.source, engine.variables.names
         assert isinstance(source, Interpretation)
         self._engine, self._output, self._observed, self._tables = engine, output, observed, tables

@@ -1,6 +1,7 @@
 """The networks that queries are timed on, and peers run apart, where they can fail safely."""
 
 import gzip
+import itertools
 import multiprocessing
 import resource
 import statistics
@@ -45,6 +46,15 @@ def random_network(count, states, parents, reach, certain, seed=0):
             )
         )
     return tc.Model(" > ".join("{" + ", ".join(t.variables) + "}" for t in tables), tables)
+
+
+def lattice(side, states):
+    rng = np.random.default_rng(0)
+    cells = itertools.product(range(side), repeat=2)
+    edges = [(a, b) for a in cells for b in ((a[0] + 1, a[1]), (a[0], a[1] + 1)) if max(b) < side]
+    return tc.Model.from_factors(
+        tc.Table(rng.random((states, states)), list(map(str, e))) for e in edges
+    )
 
 
 @cache

@@ -1,7 +1,6 @@
 """The quality of plans, and their spread over workers."""
 
 import functools
-import itertools
 import warnings
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 import tensorcomp as tc
 from tensorcomp.execution.answer import NOTHING
 from tests.benchmarks.harness import DATA, Row, once, timed, wanted, workload
-from tests.benchmarks.networks import networks, question, worlds
+from tests.benchmarks.networks import lattice, networks, question, worlds
 
 
 def contractions():
@@ -70,15 +69,6 @@ def paths():
         taken, theirs = timed(functools.partial(run, rival, where), warm=2)
         np.testing.assert_allclose(theirs, answer, 1e-9)
         yield Row(name, seconds, {"cotengra": taken})
-
-
-def lattice(side, states):
-    rng = np.random.default_rng(0)
-    cells = itertools.product(range(side), repeat=2)
-    edges = [(a, b) for a in cells for b in ((a[0] + 1, a[1]), (a[0], a[1] + 1)) if max(b) < side]
-    return tc.Model.from_factors(
-        tc.Table(rng.random((states, states)), list(map(str, e))) for e in edges
-    )
 
 
 @workload(mean=1.7, least=1.7)

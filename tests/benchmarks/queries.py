@@ -14,6 +14,7 @@ from tests.benchmarks.networks import (
     apart,
     bif,
     each,
+    lattice,
     networks,
     observable,
     question,
@@ -342,11 +343,12 @@ def agrum_uai_marginals(path, evidence):
 def uai():
     """All marginals of a competition instance, from file to answer."""
     folder = DATA / "uai" / "mar_pr"
-    uai_marginals(folder / "Promedus_24.uai.gz"), uai_marginals(folder / "DBN_11.uai.gz")
+    for side in (6, 18, 21):  # Every kernel is loaded, on models that aren't timed.
+        lattice(side, 2).posteriors()
+    tc.load(bif("water")).posteriors()
     for path in sorted(folder.glob("*.uai.gz")):
         name = path.name.removesuffix(".uai.gz")
         if wanted(name):
-            tc.planning.schedule._SCHEDULES.__init__(2**23)  # No plan is left from warming up.
             seconds, answer = once(functools.partial(uai_marginals, path))
             with tempfile.TemporaryDirectory() as scratch:
                 # pyAgrum reads a table's cells in another order, so it gets a file in its own.
@@ -354,6 +356,7 @@ def uai():
                 found = apart(
                     agrum_uai_marginals, str(plain), tc.load_evidence(folder / f"{name}.uai.evid")
                 )
-            if found:
+            answered = found and np.isfinite(found[1]).all()
+            if answered:
                 agree([answer], [found[1]], 1e-3)
-            yield Row(name, seconds, {"pyAgrum": found[0]} if found else {})
+            yield Row(name, seconds, {"pyAgrum": found[0]} if answered else {})
