@@ -302,7 +302,7 @@ def test_a_vast_sparse_table_is_never_made_dense():
 
     size, random = 10**6, np.random.default_rng(0)
     ring = np.array([np.arange(size), (np.arange(size) + 1) % size])[:, :2000]
-    pattern = sparse.COO(np.hstack([ring, ring + [[0], [1]]]), 1.0, (size, size))
+    pattern = sparse.COO(np.hstack([ring, ring + np.array([[0], [1]])]), 1.0, (size, size))
     start = tc.Table(sparse.COO([[0, 1]], [1.0, 3.0], (size,)), "A")
     values = random.uniform(1, 2, pattern.nnz)
 

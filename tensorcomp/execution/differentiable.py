@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tensorcomp.errors import OutOfRangeError, TensorcompError, TooLargeError
+from tensorcomp.errors import OutOfRangeError, TensorcompError
 from tensorcomp.kernels import libraries
 from tensorcomp.kernels.arrays import ROW
 from tensorcomp.kernels.contraction import coalesced
@@ -18,11 +18,10 @@ from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.numbers import Logarithms, Numbers, Plain
 from tensorcomp.kernels.patterns import ENTRY, Block, Sizes, axes_of, block_of
 from tensorcomp.kernels.tensor import Indices, Tensor, is_foreign
-from tensorcomp.planning.network import Network, cells
-from tensorcomp.planning.schedule import Limits, Schedule, schedule
+from tensorcomp.planning.network import cells
+from tensorcomp.planning.rows import bytes_per_row, row_schedule
+from tensorcomp.planning.schedule import Limits, Schedule
 from tensorcomp.semifields import AND, MIN_PRODUCT, Array, Semifield, namespace
-
-_RUNS = 64  # How often a plan is expected to run. Training repeats it.
 
 
 @dataclass
@@ -127,21 +126,15 @@ class Arithmetic:
         return block_of(tensor, self.numbers(axes_of(tensor), tensor.values))
 
     def contract(
-        self,
-        blocks: Sequence[Block],
-        output: Indices,
-        weights: Mapping[int, Block] | None = None,
-        sets: Sequence[Indices] | None = None,
+        self, blocks: Sequence[Block], output: Indices, sets: Sequence[Indices] | None = None
     ) -> list[Block]:
-        """The product of some blocks and weights, summed onto `output` or onto each of `sets`.
+        """The product of some blocks, summed onto `output` or else onto each of `sets`.
 
-        Rows are left out of planning, and ride along as one more index. Axes come in any order.
+        Rows ride along as one more index, which is never summed. Axes come in any order.
         """
-        weighted = tuple(sorted(weights or ()))
-        planned = self._schedule(blocks, output, weighted, sets)
+        planned = self._schedule(blocks, output, sets)
         program, sizes = planned.program, self.sizes
-        values: list[Any] = [*blocks, *[(weights or {})[index] for index in weighted], None]
-        self._require_room(planned, values)
+        values: list[Any] = [*blocks, None]
         unit, last_uses = program.unit, program.last_uses()
         for number, (left, right, _) in enumerate(program.steps):
             keep = (*program.scopes[len(values)], ROW)
@@ -157,40 +150,18 @@ class Arithmetic:
         return [values[value] for value in program.outputs]
 
     def _schedule(
-        self,
-        blocks: Sequence[Block],
-        output: Indices,
-        weighted: Indices,
-        sets: Sequence[Indices] | None,
+        self, blocks: Sequence[Block], output: Indices, sets: Sequence[Indices] | None
     ) -> Schedule:
-        scopes = tuple([tuple([i for i in block.indices if i != ROW]) for block in blocks])
-        extents = {index: self.sizes[index] for scope in scopes for index in scope}
+        scopes, sizes = [block.indices for block in blocks], self.sizes
         densities = [
-            max(b.numbers.sizes[ENTRY], 1) / cells([extents[i] for i in b.coords])
-            if b.coords
-            else 1
+            max(b.numbers.sizes[ENTRY], 1) / cells([sizes[i] for i in b.coords]) if b.coords else 1
             for b in blocks
         ]
-        network = Network(scopes, output, tuple(extents.items()), tuple(densities))
-        planned = schedule(network, self.limits, weighted, sets, False, _RUNS).fitted()
-        if planned.blocks:
-            raise TooLargeError(
-                f"{planned.refusal(self.limits.memory(planned.peak_bytes))} Only queries on NumPy "
-                "arrays can be sliced."
-            )
+        planned = row_schedule(scopes, sizes, densities, output, self.limits, sets)
+        if ROW in sizes and libraries.visible(self.setting.like) is not None:  # On the host.
+            needed = sizes[ROW] * bytes_per_row(planned, scopes)
+            require_memory(needed, f"A batch of {sizes[ROW]:,} rows", self.limits.memory_limit)
         return planned
-
-    def _require_room(self, planned: Schedule, inputs: Sequence[Block | None]) -> None:
-        """Refuse a batch whose values, which the gradient needs, would not fit the host."""
-        if ROW not in self.sizes or libraries.visible(self.setting.like) is None:
-            return
-        batched = [block is not None and ROW in block.numbers.indices for block in inputs]
-        needed = 0.0
-        for (left, right, _), cost in zip(planned.program.steps, planned.estimate.steps):
-            batched.append(batched[left] or batched[right])
-            needed += cost.nbytes * batched[-1]
-        rows = self.sizes[ROW]
-        require_memory(needed * rows, f"A batch of {rows:,} rows", self.limits.memory_limit)
 
 
 def einsum(

@@ -50,7 +50,10 @@ def from_pyagrum(network: Any) -> Composition:
     _require(network, agrum.BayesNet)
     nodes = []
     for number in sorted(network.nodes()):
-        variable, table = network.variable(number), network.cpt(number)
+        variable, implicit, table = network.variable(number), network.cpt(number), agrum.Tensor()
+        for axis in implicit.variablesSequence():
+            table.add(axis)
+        table.fillWith(implicit)  # `toarray` gives wrong numbers for a noisy-or that isn't copied.
         states = variable.labels()
         if variable.varType() in (agrum.VarType_RANGE, agrum.VarType_INTEGER):
             states = _plain(list(map(int, states)))

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
-from tensorcomp.kernels.libraries import permuted
+from tensorcomp.kernels.libraries import is_torch, permuted
 from tensorcomp.kernels.tensor import Dense, Indices
 from tensorcomp.semifields import PLUS, TIMES, Array, Semifield, namespace
 
@@ -108,7 +108,12 @@ def contract(a: Dense, b: Dense, keep: Collection[int], semifield: Semifield) ->
     left, right = (
         view(x.values) for view, x in zip(plan.views, (b, a) if plan.swapped else (a, b))
     )
-    product = left @ right if linear else _matmul(left, right, semifield)
+    if not linear:
+        product = _matmul(left, right, semifield)
+    elif is_torch(right) and right.ndim == 2 and right.stride(0) == 1:
+        product = (right.T @ left.T).T  # In the same layout, so that later products are contiguous.
+    else:
+        product = left @ right
     result = Dense(
         plan.indices, product.reshape(plan.shape) if product.shape != plan.shape else product
     )

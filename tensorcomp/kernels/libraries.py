@@ -17,21 +17,25 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def is_torch(x: Any) -> bool:
-    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_jax(x: Any) -> bool:
-    return "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array)
+    return isinstance(x, getattr(sys.modules.get("jax"), "Array", ()))
 
 
 def uncompiled(function: Function) -> Function:
     """Mark a function for `torch.compile` to call as it is, since it can't follow planning."""
+    shielded: list[Callable[..., Any]] = []
 
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            return sys.modules["torch"].compiler.disable(function)(*arguments, **options)
-        return function(*arguments, **options)
+        # Asking whether it is compiling won't do: it may skip this frame and trace those below.
+        if "torch._dynamo" not in sys.modules:
+            return function(*arguments, **options)
+        if not shielded:
+            shielded.append(sys.modules["torch"].compiler.disable(function))
+        return shielded[0](*arguments, **options)
 
     return cast(Function, call)
 

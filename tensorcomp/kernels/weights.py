@@ -90,14 +90,17 @@ class Bounded(Numbers):
         terms, room = _terms(keep, self.sizes | other.sizes), _bits(self.cells[0]) - _MARGIN
         a: Bounded = self
         b: Bounded = other
-        for attempt in range(3):
+        rescaled = False
+        # Bounds drift faster than values, so looking again is often enough.
+        for remedy in (Bounded._measured, Bounded._rescaled, Bounded._rescaled, None):
             if a.low + b.low >= -room and a.high + b.high + terms <= room:
                 tensor = arrays.contract(a.tensor, b.tensor, keep, SUM_PRODUCT)
                 low, high = a.low + b.low, a.high + b.high + terms
                 return type(self)(tensor, low, high, a.full and b.full, a.exponent + b.exponent)
-            if attempt < 2:
-                a, b = (b, a) if max(-b.low, b.high) > max(-a.low, a.high) or attempt else (a, b)
-                a = a._rescaled()
+            if remedy is not None:
+                if rescaled or max(-b.low, b.high) > max(-a.low, a.high):
+                    a, b = b, a
+                a, rescaled = remedy(a), remedy is Bounded._rescaled
         raise OutOfRangeError("These weights are too far apart.")
 
     def summed(self, keep: Collection[int]) -> Self:
@@ -137,6 +140,9 @@ class Bounded(Numbers):
         if not fits(a := self if fits(self) else self._rescaled()):
             raise OutOfRangeError("These weights are too far apart.")
         return a
+
+    def _measured(self) -> Bounded:
+        return Bounded.of(*self.tensor, self.exponent)
 
     def _rescaled(self) -> Bounded:
         """With the greatest cell of each row near 1."""

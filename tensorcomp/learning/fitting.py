@@ -124,7 +124,7 @@ def estimate(sample: Sample, expression: Expression, settings: Settings) -> tupl
             f"{error} The largest is {largest}. Bin its variables, or use smoothing=0 on "
             "complete rows, which stores only the tuples that occur."
         ) from None
-    counts = [Dense(scope, sample.counts(scope)) for scope in scopes]
+    counts = list(map(Dense, scopes, sample.all_counts(scopes)))
     if sample.gapped:
         return _expectation_maximisation(sample, expression, counts, settings)
     return _model(sample, expression, counts, settings.smoothing), 1
@@ -138,7 +138,7 @@ def _expectation_maximisation(
     complete, rest = sample.part(~incomplete), sample.part(incomplete).distinct()
     open_terms = [k for k, c in enumerate(counts) if not sample.gapped.isdisjoint(c.indices)]
     scopes = [counts[k].indices for k in open_terms]
-    certain = [complete.counts(scope) for scope in scopes]
+    certain = complete.all_counts(scopes)
     random = np.random.default_rng(settings.seed)
     for k in open_terms:
         # With no row to go by, equal states would stay equal for ever.
@@ -151,7 +151,7 @@ def _expectation_maximisation(
         for done in range(1, settings.iterations + 1):
             engine = model._engine
             factors = [
-                factor.on(tuple([own[index] for index in factor.indices]))
+                Dense(tuple([own[index] for index in factor.indices]), factor.values)
                 for factor in engine.source.operands(engine.everything)
             ]
             expected = expected_counts(factors, rest, scopes)
@@ -178,7 +178,7 @@ def _model(
     tables = []
     for term, tensor in zip(expression.terms, counts):
         values = np.asarray(tensor.values + smoothing)
-        values /= values.sum()
+        values /= np.add.reduce(values, None)
         domains = tuple([sample.domains[name] for name in term])
         tables.append(Table._of(tensor.holding(values), term, domains, SUM_PRODUCT))
     if smoothing:  # Tables without zeros compose in any way.

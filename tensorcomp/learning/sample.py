@@ -19,6 +19,10 @@ from tensorcomp.tables.cases import recode
 from tensorcomp.tables.columns import encode_column, wrap_frame
 from tensorcomp.tables.domain import Domain
 
+_BINARY = Domain(np.arange(2))
+_FEW_CELLS = 32
+_BLOCK_ROWS = 2**14
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -69,6 +73,34 @@ class Sample:
             cells += column
         return np.bincount(cells, weights, math.prod(shape)).astype(float).reshape(shape)
 
+    def all_counts(self, scopes: Sequence[Indices]) -> list[Array]:
+        """`counts` of each scope. Small tables are counted together, 64 rows to an operation."""
+        by_shape: dict[tuple[int, ...], list[Indices]] = {}
+        for scope in scopes:
+            by_shape.setdefault(self.shape(scope), []).append(scope)
+        found = {}
+        for shape, alike in by_shape.items():
+            if self.weights is None and shape and math.prod(shape) <= _FEW_CELLS:
+                found.update(zip(alike, self._bit_counts(np.array(alike), shape)))
+        return [found[scope] if scope in found else self.counts(scope) for scope in scopes]
+
+    def _bit_counts(self, scopes: Array, shape: tuple[int, ...]) -> Array:
+        indices, places = np.unique(scopes, return_inverse=True)
+        counts = np.zeros((len(scopes), *shape))
+        for start in range(0, len(self), _BLOCK_ROWS):
+            codes = self.codes[:, start : start + _BLOCK_ROWS][indices].astype(np.int8, copy=False)
+            width = -(-codes.shape[1] // 8)
+            bits = np.zeros((len(indices), max(shape), width + -width % 8), np.uint8)
+            for state in range(max(shape)):
+                bits[:, state, :width] = np.packbits(codes == state, axis=1)
+            words = bits.view(np.uint64)
+            rows = words[places[:, 0], : shape[0]]
+            for axis, size in enumerate(shape[1:], 1):
+                states = words[places[:, axis], :size]
+                rows = (rows[:, :, None] & states[:, None]).reshape(len(scopes), -1, rows.shape[2])
+            counts += np.bitwise_count(rows).sum(axis=2, dtype=np.uint32).reshape(counts.shape)
+        return counts
+
     def sparse_counts(self, scope: Indices) -> Tensor:
         """The same, in memory that grows with the rows and not with the tuples."""
         columns, weights = self._observed(scope)
@@ -112,8 +144,11 @@ def read_sample(
         if name not in variables:
             raise TensorcompError(f"The hidden variable {name!r} must be in an `expression`.")
     domains, codes = {}, np.empty((len(variables), len(wrapped)), np.int32)
-    for name, row in zip(variables, codes):
-        if name in hidden:
+    flags = _read_flags(frame, [None if v in states else columns.get(v) for v in variables], codes)
+    for name, row, flag in zip(variables, codes, flags):
+        if flag:
+            domains[name] = _BINARY
+        elif name in hidden:
             domains[name], row[:] = _hidden_domain(hidden[name], name), -1
         elif name not in columns:
             error = unknown("column", name, columns)
@@ -129,6 +164,27 @@ def read_sample(
         return Sample(domains, codes)
     weights = checked_weights(weights, len(wrapped))
     return Sample(domains, codes, weights).part(weights > 0)
+
+
+def _read_flags(frame: Any, columns: list[Any], codes: Array) -> list[bool]:
+    """Which columns hold just the integers 0 and 1, which are copied to `codes` all at once.
+
+    Frames of such columns tend to be wide, and a call for each would take most of the time.
+    """
+    import pandas as pd
+
+    kinds = set(frame.dtypes.tolist()) if isinstance(frame, pd.DataFrame) else [None]
+    whole = all(isinstance(kind, np.dtype) and kind.kind == "i" for kind in kinds)
+    if not whole or None in columns or 2 * len(columns) < frame.shape[1]:
+        return [False] * len(columns)
+    places = {column: place for place, column in enumerate(frame.columns.tolist())}
+    values = frame.to_numpy().T
+    order = np.array([places[column] for column in columns])
+    flags = (np.bitwise_or.reduce(values, axis=1) == 1)[order]
+    if flags.any():
+        codes[:] = values.astype(np.int8)[order]
+        flags &= codes.min(axis=1) == 0
+    return flags.tolist()
 
 
 def checked_weights(weights: Any, rows: int) -> Array:

@@ -26,7 +26,7 @@ def row_schedule(
     limits: Limits,
     sets: Sequence[Indices] | None = None,
 ) -> Schedule:
-    """The unsliced schedule of one row, along a path that is good for all. Scopes may have `ROW`."""
+    """The unsliced schedule of one row, on a path that is good for all. Scopes may have `ROW`."""
     extents = {index: sizes[index] for scope in scopes for index in scope}
     if ROW in extents:  # In tiers, so that batches share plans.
         extents[ROW] = 16 ** min(math.ceil(math.log(max(extents[ROW], 2), 16)), 3)
@@ -42,7 +42,7 @@ def row_schedule(
 
 
 def bytes_per_row(planned: Schedule, scopes: Sequence[Indices]) -> float:
-    """What the steps that depend on the rows hold for each, since a backward pass needs them all."""
+    """What all the steps hold for each row, since a backward pass needs them at once."""
     batched, total = [*[ROW in scope for scope in scopes], False], 0.0
     for (left, right, _), cost in zip(planned.program.steps, planned.estimate.steps):
         batched.append(batched[left] or batched[right])

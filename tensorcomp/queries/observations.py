@@ -19,6 +19,8 @@ from tensorcomp.semifields import Array, namespace
 from tensorcomp.tables.cases import read_cases
 from tensorcomp.tables.domain import Domain
 
+_MANY_STATES = 8  # Enough to fill the vector units without the rows.
+
 
 class Observations(NamedTuple):
     """Evidence by index. An array may have a leading axis of rows."""
@@ -73,9 +75,7 @@ class Observations(NamedTuple):
         }
         return self._replace(columns=columns)
 
-    def restrict(
-        self, blocks: list[Block], asked: set[int], arithmetic: Arithmetic
-    ) -> tuple[list[Block], dict[int, Block]]:
+    def restrict(self, blocks: list[Block], asked: set[int], arithmetic: Arithmetic) -> list[Block]:
         """The blocks, cut at the states that are known in every row, and weights for the rest."""
         uncut = asked.union(*[block.indices for block in blocks if block.coords])
         states = {index: state for index, state in self.states.items() if index not in uncut}
@@ -88,10 +88,12 @@ class Observations(NamedTuple):
             elif index not in states:
                 weights[index] = _indicators(column, index, arithmetic)
         for index, given in self.weights.items():
-            if given.ndim == 2:  # Flattening the transpose lays each state's rows side by side.
-                given = given.T.reshape(-1).reshape(given.shape[::-1])
+            if given.ndim == 2:
+                given = given.T
+                if len(given) < _MANY_STATES:  # Flattening lays each state's rows side by side.
+                    given = given.reshape(-1).reshape(given.shape)
             weights[index] = Block(arithmetic.numbers((index, ROW)[: given.ndim], given))
-        return [_cut(block, states, picks) for block in blocks], weights
+        return [_cut(block, states, picks) for block in blocks] + list(weights.values())
 
 
 def _cut(block: Block, states: dict[int, int], picks: dict[int, Array]) -> Block:
@@ -116,8 +118,8 @@ def _likelihood(weights: Any, name: str, domain: Domain) -> Array:
         weights = np.array(weights, float)
     if weights.ndim not in (1, 2) or weights.shape[-1] != domain.size:
         raise TensorcompError(
-            f"The likelihood of {name!r} needs the shape ({domain.size},) or (rows, {domain.size}), "
-            f"with a weight for each state, but has {tuple(weights.shape)}."
+            f"The likelihood of {name!r} needs the shape ({domain.size},) or (rows, "
+            f"{domain.size}), with a weight for each state, but has {tuple(weights.shape)}."
         )
     return weights
 

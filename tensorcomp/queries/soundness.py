@@ -94,7 +94,7 @@ class _Test:
         return self._scores.contract(blocks, self._tree.shared[node])[0]
 
     def _projection(self, key: int, node: int) -> Block:
-        """Of the support of the subexpression that starts at `key`, on a node's shared variables."""
+        """That of the support of the subexpression at `key`, on a node's shared variables."""
         shared = self._tree.shared[node]
         symbols = [
             s for term in self._tree.prune(key, shared) for s in self._reducer.symbols_of(term)

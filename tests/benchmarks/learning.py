@@ -1,6 +1,7 @@
 """Learning and classifying, beside pyAgrum and pgmpy."""
 
 import functools
+import itertools
 import logging
 import tempfile
 import warnings
@@ -56,7 +57,7 @@ def fit_tables():
         frame = rows(name)
         tree = tc.fit(frame)
         template = tree.to_pyagrum()
-        ours, model = timed(functools.partial(tc.fit, frame, tree.expression))
+        ours, model = timed(functools.partial(tc.fit, frame, tree.expression), warm=8)
         with tempfile.TemporaryDirectory() as folder:
             path = as_csv(frame, folder)
 
@@ -70,25 +71,37 @@ def fit_tables():
         yield Row(name, ours, {"pyAgrum": theirs, "pgmpy": pgmpy})
 
 
+def agrum_tree(path, names):
+    """Chow–Liu on pyAgrum's own counts. Its hill climbing crashes when limited to one parent."""
+    import pyagrum as gum
+    from scipy.sparse import csgraph
+
+    learner = gum.BNLearner(path)
+    costs = np.zeros((len(names), len(names)))
+    for a, b in itertools.combinations(range(len(names)), 2):
+        costs[a, b] = 100 - learner.mutualInformation(names[a], names[b])
+    tree, graph = csgraph.minimum_spanning_tree(costs), gum.DAG()
+    graph.addNodes(len(names))
+    for child, parent in enumerate(csgraph.breadth_first_order(tree, 0, False)[1][1:].tolist(), 1):
+        graph.addArc(parent, child)
+    return learner.useSmoothingPrior(0.1).learnParameters(graph, False)
+
+
 @workload(mean=5, least=5)
 def fit_tree():
     """The Chow–Liu tree and its tables, from rows."""
-    import pyagrum as gum
     from pgmpy.estimators import TreeSearch
 
     quiet_pgmpy()
     for name in filter(wanted, SETS):
         frame = rows(name)
-        ours, model = timed(functools.partial(tc.fit, frame))
+        ours, model = timed(functools.partial(tc.fit, frame), warm=8)
         with tempfile.TemporaryDirectory() as folder:
             path = as_csv(frame, folder)
-
-            def agrum(path=path):
-                # This is what pyAgrum's own classifier calls Chow–Liu. Its tree can be worse.
-                learner = gum.BNLearner(path).useGreedyHillClimbing().useScoreLog2Likelihood()
-                return learner.setMaxIndegree(1).useSmoothingPrior(0.1).learnBN()
-
-            peers = {"pyAgrum": timed(agrum)[0]}
+            theirs, network = timed(functools.partial(agrum_tree, path, list(frame)))
+        arcs = {(frame.columns[a], frame.columns[b]) for a, b in network.arcs()}
+        assert arcs == set(edges(model))
+        peers = {"pyAgrum": theirs}
         if frame.shape[1] < 50:  # Beyond, pgmpy takes tens of seconds.
             search = TreeSearch(frame, root_node=frame.columns[0], n_jobs=1)
             peers["pgmpy"], tree = once(functools.partial(search.estimate, show_progress=False))
@@ -102,12 +115,14 @@ def em_iteration():
     import pyagrum as gum
 
     for name in filter(wanted, SETS):
-        whole = rows(name)[: {"adult": 5000, "baudio": 2000}.get(name)]  # For pyAgrum's sake.
+        whole = rows(name)[
+            : {"adult": 10_000, "baudio": 500, "dna": 100, "nltcs": 5000}.get(name)
+        ]  # For pyAgrum's sake.
         frame = whole.mask(np.random.default_rng(0).random(whole.shape) < 0.2)
         tree = tc.fit(whole)
         fit = functools.partial(tc.fit, frame, tree.expression, states=tree.states, tolerance=0)
         start, template = fit(iterations=0), fit(iterations=0).to_pyagrum()
-        # Ours is the whole call, from the frame. pyAgrum has read its file and has its first tables.
+        # Ours is the whole call. pyAgrum has read its file and has its first tables.
         ours, model = timed(functools.partial(fit, iterations=1))
         with tempfile.TemporaryDirectory() as folder:
             learner = gum.BNLearner(as_csv(frame, folder), template, ["?"])
