@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorcomp.errors import TensorcompError, TooLargeError
 from tensorcomp.kernels.contraction import entries
-from tensorcomp.kernels.libraries import is_jax, is_torch, on_host
+from tensorcomp.kernels.libraries import is_jax, is_torch, on_host, visible
 from tensorcomp.kernels.ranges import all_members, checked_coords
 from tensorcomp.kernels.tensor import Dense, Sparse, Tensor, is_foreign
 from tensorcomp.semifields import AND, Array, Semifield
@@ -24,9 +24,13 @@ def _is_instance(value: Any, module: str, kind: str) -> bool:
 def to_tensor(values: Any, semifield: Semifield, owner: object, copy: bool = True) -> Tensor:
     """A user's array as a checked tensor on the indices 0, 1, 2 and so on."""
     tensor = unchecked_tensor(values, semifield, owner, copy)
-    return (
-        tensor if is_foreign(tensor) else tensor.holding(checked(tensor.values, semifield, owner))
-    )
+    if not is_foreign(tensor):
+        return tensor.holding(checked(tensor.values, semifield, owner))
+    if (seen := visible(tensor.values)) is not None:
+        if seen.dtype.kind == "c":
+            raise TensorcompError(f"{owner} must hold real numbers, not complex ones.")
+        semifield.check(seen, str(owner))
+    return tensor
 
 
 def unchecked_tensor(values: Any, semifield: Semifield, owner: object, copy: bool) -> Tensor:
