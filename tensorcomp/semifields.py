@@ -209,6 +209,9 @@ class Semifield:
     def __repr__(self) -> str:
         return self.name
 
+    def __deepcopy__(self, memo: Any) -> Semifield:
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self.definition is None:
             return semifield_named, (self.name,)

@@ -1,6 +1,10 @@
 """Models as users meet them: labels, evidence, errors, interventions and immutability."""
 
+import copy
+import functools
+import itertools
 import math
+import operator
 import subprocess
 import sys
 
@@ -38,6 +42,8 @@ def test_kinds_of_evidence(garden):
         ["wet", "damp"],
         ("damp", "wet"),
         tc.Likelihood([3, 3, 0]),
+        tc.Likelihood(pd.Series({"dry": 0, "wet": 1, "damp": 1})),
+        tc.Likelihood(tc.Table([0, 1, 1], "grass", states={"grass": ["dry", "damp", "wet"]})),
         tc.Likelihood({"dry": 0, "wet": 1, "damp": 1}),
     ):
         assert_close(garden.posterior("rain", {"grass": same}), either.to_numpy())
@@ -126,6 +132,9 @@ def test_an_impossible_row_has_an_empty_completion(garden, library):
         (lambda m: m.posterior("rain", memory_limt=5), "'memory_limit'"),
         (lambda m: m.posterior("rain", memory_limit="1 GB"), "number of bytes"),
         (lambda m: m.posteriors()["Rain"], "'rain'"),
+        (lambda m: m.posterior("rain", max_operations=None), "number of operations"),
+        (lambda m: m.posterior("rain", {"grass": np.array([True, False, True])}), "like a mask"),
+        (lambda m: m.posterior("rain", pd.Series({"rain": "yes", "grass": "dry"})), "impossible"),
         (lambda m: m.most_probable(k=0), "from 1 up"),
         (lambda m: m.sample(-1), "from 0 up"),
         (lambda m: m.plan("rain")({"grass": "wet"}), "`observed`"),
@@ -190,6 +199,69 @@ def test_every_query_on_sparse_tables_with_a_million_states():
     rows = model.sample(50, {"C": 1}, seed=0).astype(int)
     assert set(map(tuple, rows.to_numpy())) == {(0, 7, 1), (5, 7, 1)}
     assert_close(np.exp(model.log_probability(rows)), np.where(rows["A"] == 0, 0.25, 0.5) / 8)
+
+
+def test_sparse_tables_stay_sparse_in_the_backward_pass():
+    rng, n = np.random.default_rng(0), 20_000
+    frames = [
+        pd.DataFrame({a: np.arange(3 * n) % n, b: rng.integers(n, size=3 * n)})
+        for a, b in ("AB", "BC", "CD")
+    ]
+    model = tc.Model("AB > BC > CD", [tc.Table.from_frame(f, list(f)) for f in frames])
+    expected = model.marginal(["B", "C"]).to_sparse()
+    for _ in range(3):
+        found = model.marginals(memory_limit=5e7)[1].to_sparse()
+        np.testing.assert_array_equal(found.coords, expected.coords)
+        np.testing.assert_allclose(found.data, expected.data)
+
+
+def test_choices_from_a_table_of_more_cells_than_an_integer_counts():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({name: rng.permutation(3000) for name in "ABCDEFG"})
+    model = tc.Table.from_frame(frame, list("ABCDEFG")) >> tc.Table([1, 3], "H")
+    row = frame.iloc[7].to_dict()
+    assert model.most_probable({"B": row["B"]})[0].assignment == {**row, "H": 1}
+    drawn = model.sample(50, seed=np.random.RandomState(0))[list("ABCDEFG")].astype(int)
+    assert len(drawn.merge(frame)) == 50
+
+
+def test_queries_that_evidence_or_pruning_bring_within_reach():
+    rng = np.random.default_rng(0)
+    pairs = list(itertools.combinations([f"x{k}" for k in range(40)], 2))
+    roots = [tc.Table([1, 1, 2, 4], f"x{k}") for k in range(40)]
+    children = [tc.Table(rng.random((4, 4, 2)), [a, b, a + b]) for a, b in pairs]
+    model = functools.reduce(operator.rshift, roots + children)
+    assert_close(model.posteriors()["x3"], [0.125, 0.125, 0.25, 0.5])
+    product = tc.Model.from_factors(tc.Table(np.eye(4) + 1, pair) for pair in pairs)
+    (best,) = product.most_probable({f"x{k}": 2 for k in range(1, 40)})
+    assert best.assignment["x0"] == 2
+
+
+def test_a_user_defined_semifield_in_every_kind_of_query(garden):
+    mine = tc.Semifield.define("mine", operator.add, operator.mul, lambda x: 1 / x, 0.0, 1.0, True)
+    tables = [
+        tc.Table(t.to_numpy(), t.variables, states=STATES, semifield=mine) for t in garden.tables
+    ]
+    model = copy.deepcopy(tables[0] >> tables[1]) >> tables[2]
+    frame = pd.DataFrame(
+        {"shoes": ["muddy", None, "clean"] * 4, "grass": [None, "damp", "wet"] * 4}
+    )
+    found, expected = (m.posterior_batch("rain", frame, impossible="nan") for m in (model, garden))
+    assert_close(found, expected)
+    assert_close(model.posteriors({"shoes": "muddy"})["rain"], expected[0])
+
+
+def test_a_variable_without_states_makes_the_model_null():
+    model = tc.Model.from_factors([tc.Table(np.empty((0, 2)), ["A", "B"]), tc.Table([1, 1], "B")])
+    for query in (model.posteriors, model.most_probable, lambda: model.sample(1)) * 3:
+        with pytest.raises(tc.ImpossibleEvidenceError):
+            query()
+
+
+def test_a_repeated_query_with_nothing_left_to_sum(garden):
+    evidence = {"grass": "damp", "shoes": "clean"}
+    for _ in range(6):
+        assert_close(garden.posterior("rain", evidence), [1 / 11, 10 / 11])
 
 
 def test_a_small_first_query_loads_only_numpy():

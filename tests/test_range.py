@@ -75,6 +75,25 @@ def test_a_denominator_beyond_any_float():
     np.testing.assert_allclose(extreme.marginal("B").to_numpy(), [1.5, 0.5])
 
 
+def test_thousands_of_findings_that_agree():
+    model, evidence = sensors(1200, 0.2), {f"s{k}": 1 for k in range(1199)}
+    frame = pd.DataFrame([evidence] * 2)
+    np.testing.assert_allclose(model.posterior_batch("s1199", frame), [[0.2, 0.8]] * 2)
+    np.testing.assert_allclose(model.log_probability(frame), math.log(0.5) + 1199 * math.log(0.8))
+    assert set(model.sample(2, evidence)["C"]) == {1}
+
+
+def test_real_products_that_leave_the_range_and_return():
+    scales = [2.0**900, 2.0**900, 2.0**-900, 2.0**-900] * 2
+    tables = [
+        tc.Table([[x, 0], [0, -x]], [f"x{k}", f"x{k + 1}"], semifield="real")
+        for k, x in enumerate(scales)
+    ]
+    model = tc.Model.from_factors(tables)
+    for name in model.variables:
+        assert model.marginal(name).to_numpy().tolist() == [1, 1]
+
+
 def test_tiny_evidence_is_not_impossible_evidence():
     model = tc.Table([1e-200, 1], "A") >> tc.Table([[1e-200, 1], [0, 1]], ["A", "B"])
     for _ in range(3):

@@ -132,7 +132,9 @@ def planned(
     """A schedule within the limits. NumPy's `True` and `False` both leave the path to us."""
     if isinstance(limits.optimize, bool):
         limits = limits._replace(optimize="auto")
-    return schedule(Network.of(tensors, output, semifield.zero), limits, total=False).fitted()
+    return schedule(
+        Network.of(tensors, output, semifield.zero), limits.checked(), total=False
+    ).fitted()
 
 
 def run(plan: Schedule, tensors: Sequence[Tensor], semifield: Semifield) -> Tensor:

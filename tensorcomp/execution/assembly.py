@@ -17,7 +17,7 @@ from tensorcomp.kernels.contraction import densified, entries
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import Dense, Indices, Tensor
 from tensorcomp.planning.program import Program
-from tensorcomp.semifields import Array, Semifield
+from tensorcomp.semifields import TIMES, Array, Semifield
 
 _WORTH_TRANSPOSING = 256
 _DENSE_ABOVE = 0.25  # Vectorised dense loops do about four products for one listed product.
@@ -119,7 +119,8 @@ def assemble(
     vectors = [(tables + k, len(picked) + k) for k in range(len(program.weighted))]
     rows = [values, vectors, pick_rows, steps, [program.total, *program.outputs]]
     sections = [np.asarray(section, np.int64).ravel() for section in rows]
-    code = np.concatenate([[lanes, *accumulate(map(len, sections), initial=HEADER)], *sections])
+    header = [semifield.multiply is TIMES, lanes, *accumulate(map(len, sections), initial=HEADER)]
+    code = np.concatenate([header, *sections])
     counts = steps[:, loops.OUTER_COUNT : loops.RUN + 1]
     operations = int((counts.prod(axis=1) // values[first:, 2]).sum())
     kept = recording if retain else Recording({}, {}, {})

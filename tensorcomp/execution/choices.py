@@ -6,10 +6,10 @@ of their states in turn: a choice is then first of a slice, by its total, and th
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from tensorcomp.execution.answer import Findings, logarithm
 from tensorcomp.execution.decoding import Decoder
 from tensorcomp.execution.progress import progress
 from tensorcomp.execution.tape import Tape
+from tensorcomp.kernels.contraction import entries
 from tensorcomp.kernels.jit import worth_compiling
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import Indices, Sparse, Tensor
 from tensorcomp.kernels.threads import in_parallel, shares
-from tensorcomp.planning.network import Network
+from tensorcomp.planning.network import Network, cells
 from tensorcomp.planning.program import build_program, side_by_side
 from tensorcomp.planning.schedule import Limits, schedule
 from tensorcomp.semifields import TIMES, Array, Semifield
@@ -33,6 +34,9 @@ Extension = tuple[list[Tensor], Indices]
 _SAMPLES_AT_ONCE = 2**14
 _WORTH_RECORDING = 1e5
 _RETRIES = 12
+_WIDE = (
+    2.0**40
+)  # Cells from which a sparse table is split, to keep its products' keys within 62 bits.
 
 
 class Chooser:
@@ -56,6 +60,9 @@ class Chooser:
         extensions: Sequence[Extension] = (),
     ) -> None:
         self._count = count
+        fresh = itertools.count(count)
+        tensors = _narrowed(tensors, semifield, fresh)
+        extensions = [(_narrowed(part, semifield, fresh), given) for part, given in extensions]
         network = Network.of(tensors, (), semifield.zero, picked)
         planned = replace(schedule(network, limits, weighted, runs=runs), retain=True)
         planned = planned.fitted()
@@ -88,6 +95,9 @@ class Chooser:
                     raise
                 planned = planned.halved(len(planned.program.steps) - 1).fitted()
         self._decoder = Decoder(self.tape)
+        indices = np.array(self._decoder.indices, np.intp)
+        self._own = np.flatnonzero(indices < count)
+        self._indices = indices[self._own]
         self.nbytes = self._decoder.nbytes
         self.is_sliced = bool(self._sliced)
 
@@ -106,7 +116,7 @@ class Chooser:
         if total > -math.inf:
             self._decoder.best(workspace, chosen, range(1))
         self.tape.release(workspace)
-        states[self._decoder.indices] = chosen[:, 0]
+        states[self._indices] = chosen[self._own, 0]
         states[list(findings.states)] = list(findings.states.values())
         return score if self._sliced else total, states
 
@@ -132,7 +142,7 @@ class Chooser:
                 in_parallel(run, [range(start + part.start, start + part.stop) for part in parts])
                 bar.update(parts[-1].stop)
         states = np.zeros((self._count, count), np.int32)
-        states[self._decoder.indices] = chosen
+        states[self._indices] = chosen[self._own]
         return scores[:, 0], states
 
     def sample(
@@ -161,13 +171,16 @@ class Chooser:
             return False
         # Each block has a generator of its own, so the sample doesn't depend on the cores.
         starts = range(0, count, _SAMPLES_AT_ONCE)
-        generators = generator.spawn(len(starts))
+        generators = list(
+            map(np.random.default_rng, generator.integers(2**63, size=(len(starts), 2)))
+        )
 
         def run(blocks: range) -> None:
             for block in blocks:
                 cut = slice(starts[block], min(starts[block] + _SAMPLES_AT_ONCE, count))
                 drawn = self._decoder.draw(workspace, cut.stop - cut.start, generators[block])
-                states[self._decoder.indices, cut] = drawn
+                for row, index in zip(self._own, self._indices):
+                    states[index, cut] = drawn[row]
 
         in_parallel(run, shares(len(starts), 20 * states.size))
         self.tape.release(workspace)
@@ -189,8 +202,25 @@ class Chooser:
             for i, size in self._sliced.items()
         ]
         with progress(math.prod(map(len, options)), "slices") as bar:
-            for states in product(*options):
+            for states in itertools.product(*options):
                 fixed = Findings({**findings.states, **dict(zip(self._sliced, states))}, weights)
                 weight = sum(log[fixed.states[index]] for index, log in logs.items())
                 yield self.tape.run(fixed).log_total() + weight, fixed
                 bar.update()
+
+
+def _narrowed(tensors: list[Tensor], semifield: Semifield, fresh: Iterator[int]) -> list[Tensor]:
+    """The same product, with each very wide table as a star: an index for its entries, and a
+    table from that to each of its own indices."""
+    narrow = []
+    for tensor in tensors:
+        if cells(tensor.shape) <= _WIDE or len(tensor.indices) < 3:
+            narrow.append(tensor)
+            continue
+        found, hub = entries(tensor, semifield), next(fresh)
+        numbers, values = np.arange(len(found.values)), found.values
+        for index, size, states in zip(found.indices, found.shape, found.coords):
+            shape = (max(len(numbers), 1), size)
+            narrow.append(Sparse((hub, index), shape, (numbers, states), values, True))
+            values = np.full_like(values, semifield.one)
+    return narrow

@@ -154,7 +154,7 @@ def _draw(
     axes = np.empty((2 * len(sizes) + 1, 4), np.int64)
     keys = np.empty(rows, np.int64)
     slots = np.empty((2 * rows, 3), np.int64)  # The cell that each holds, and its terms.
-    weights = np.empty(max(_CACHED_WEIGHTS, len(dense)))
+    weights = np.empty(max(min(_CACHED_WEIGHTS, len(memory), rows * len(dense)), len(dense)))
     for number in range(len(choices)):
         choice = choices[number]
         count = _axes(choice, starts, indices, sizes, axes)

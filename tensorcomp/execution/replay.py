@@ -9,8 +9,9 @@ from tensorcomp.kernels.loops import FIELDS, OUTER_COUNT, run_nest
 from tensorcomp.semifields import Array
 
 # A tape's code is one array of integers: this header, and then five tables of rows.
-LANES, VALUES, VECTORS, PICKS, STEPS, OUTPUTS, END = range(7)
-HEADER = 7
+WATCHED, LANES, VALUES, VECTORS, PICKS, STEPS, OUTPUTS, END = range(8)
+HEADER = 8
+# WATCHED says whether leaving the range loses anything. In a sum of exponentials it is routine.
 VALUE_FIELDS = 3  # Where it starts in memory, its cells, and how many lanes it has.
 VECTOR_FIELDS = 2  # Its value, and its column among the codes.
 STEP_FIELDS = FIELDS + 3  # A nest, and its three values.
@@ -107,7 +108,7 @@ def replay(
                 )
                 run_nest(ring, at(code, row), pool, left, right, result, 0, code[row + OUTER_COUNT])
             states[c] = _OBSERVED if observed else _PRISTINE
-        if range_flags():
+        if code[WATCHED] and range_flags():
             for value in range(len(known)):
                 states[value] = 0
             return block

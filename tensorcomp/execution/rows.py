@@ -17,12 +17,13 @@ from tensorcomp.kernels.codes import ranks, wide_codes
 from tensorcomp.kernels.contraction import densified
 from tensorcomp.kernels.jit import worth_compiling
 from tensorcomp.kernels.threads import cores, in_parallel, shares
-from tensorcomp.semifields import Array
+from tensorcomp.semifields import LOG, Array
 
 LANES = 32
 """Rows in a block: enough to fill the vector units, and few enough for its values to stay cached."""
 
 _ROUND_CELLS = 2**21  # Of output, between which memory is handed back.
+_EXPONENTIAL = 100  # What a sum of logarithms costs, in products.
 _ROUND_WORK = 2e9  # Products between which progress shows and Ctrl-C is heard.
 
 
@@ -43,8 +44,7 @@ class RowRunner:
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self.places = output_places(runner.schedule.program)
-        self.width = self.places[-1][1].stop if self.places else 1
+        self.places, self.width = output_places(runner.schedule.program)
         self._tapes: dict[bool, Tape | None] = {}
 
     @property
@@ -57,6 +57,7 @@ class RowRunner:
         count = codes.shape[1]
         tape = self.tape_for(count)
         work = 1 + (tape.assembly.operations if tape else 1e4 * self.runner.schedule.cost)
+        work *= _EXPONENTIAL if self.runner.semifield is LOG else 1
         height = int(min(_ROUND_CELLS / self.width, _ROUND_WORK / work))
         block = (tape.lanes if tape else 1) * cores()
         height = max(height // block, 1) * block

@@ -19,8 +19,8 @@ from tensorcomp.execution.slices import Job
 from tensorcomp.execution.stepwise import Watcher
 from tensorcomp.kernels.contraction import densified
 from tensorcomp.kernels.jit import worth_compiling
-from tensorcomp.kernels.tensor import Dense, Indices, Tensor
-from tensorcomp.planning.network import Network
+from tensorcomp.kernels.tensor import Dense, Indices, Sparse, Tensor
+from tensorcomp.planning.network import Network, cells
 from tensorcomp.planning.schedule import Limits, Schedule, schedule
 from tensorcomp.semifields import LOGARITHMIC, TIMES, Array, Semifield
 
@@ -115,7 +115,7 @@ class Runner:
         from tensorcomp.execution.tape import Tape
 
         schedule = self.schedule
-        if not schedule.blocks:
+        if not schedule.blocks and all(schedule.program.sizes.values()):
             with suppress(TooLargeError), in_bulk(len(schedule.program.steps)):
                 wish = 64 * lanes * threads * schedule.dense_work
                 limit = min(schedule.limits.memory(wish) / threads, _TAPE_BYTES)
@@ -143,6 +143,9 @@ class Runner:
         urgency, self._urgency = self._urgency, _LATER_RUN
         if not worth_compiling(steps * urgency) or (schedule.promised and urgency == _FIRST_RUN):
             return
+        if self._has_sparse_outputs():
+            self._undecided = False
+            return
         light = schedule.dense_work < HEAVY_STEP * steps
         if self.repeated and (light or schedule.operations < 200 * HEAVY_STEP * steps):
             tape = self.new_tape(1, skip_zeros=schedule.dense_work > _TINY_STEP * steps)
@@ -150,6 +153,16 @@ class Runner:
         elif light and steps >= _FEWEST_STEPS:
             self.tape = self.new_tape(1, skip_zeros=False)
         self._undecided = False
+
+    def _has_sparse_outputs(self) -> bool:
+        """Whether the results, which a tape holds dense, would dwarf the tables that they come from."""
+        if not any(type(tensor) is Sparse for tensor in self.tensors):
+            return False
+        program = self.schedule.program
+        shapes = [
+            map(program.sizes.__getitem__, program.scopes[value]) for value in program.outputs
+        ]
+        return sum(map(cells, shapes)) > 4 * sum([t.values.size for t in self.tensors]) + 2**14
 
     @staticmethod
     def _heavy(tape: Tape, step: float) -> bool:

@@ -46,9 +46,15 @@ def run_steps(
     last_uses, unit = program.last_uses(), program.unit
     held: dict[int, int] = {}
     live = 0
-    for number, (left, right, _) in enumerate(program.steps):
+    # An adjoint matters only where its value is not zero, unless terms can cancel to make it so.
+    mirrored = {step.mirror for step in program.steps[program.forward :] if semifield.metric}
+    supports: dict[int, Tensor] = {}
+    for number, (left, right, mirror) in enumerate(program.steps):
         result = unit + 1 + number
         a, b, keep = values[left], values[right], program.scopes[result]
+        for value, operand in ((left, a), (right, b)):
+            if value in mirrored and number < program.forward and type(operand.tensor) is Sparse:
+                supports[value] = operand.tensor
         low = high = 0.0
         if scaling:
             a, b, low, high = within_range(a, b, semifield.zero)
@@ -56,7 +62,9 @@ def run_steps(
             if unit in (left, right):
                 tensor = sum_out((b if left == unit else a).tensor, keep, semifield, False)
             else:
-                mask = _mask(program, number, last_uses[result], values, semifield)
+                mask = supports.pop(mirror, None) or _partner(
+                    program, result, last_uses[result], values
+                )
                 room = None if limit is None else limit - live - _workspace(a.tensor, b.tensor)
                 if room is not None and room < 0:
                     raise TooLargeError(
@@ -69,28 +77,21 @@ def run_steps(
         if limit is not None or peak < math.inf:
             held[result] = size_in_bytes(tensor)
             live += held[result]
-        for operand in (left, right):
-            if last_uses[operand] == number:
-                del values[operand]
-                live -= held.pop(operand, 0)
+        for value in (left, right):
+            if last_uses[value] == number:
+                del values[value]
+                live -= held.pop(value, 0)
         if watcher:
             watcher(number, tensor)
-        del a, b
+        del a, b, operand
     return [values[value] for value in (*program.outputs, program.total) if value >= 0]
 
 
-def _mask(
-    program: Program, number: int, reader: int, values: dict[int, Scaled], semifield: Semifield
+def _partner(
+    program: Program, result: int, reader: int, values: dict[int, Scaled]
 ) -> Tensor | None:
-    """A sparse tensor outside which a step's result doesn't matter, if one is at hand."""
-    result, mirror = program.unit + 1 + number, program.steps[number].mirror
-    if mirror >= 0:
-        # Where terms can cancel, a value may be zero although those beneath it are not.
-        partner = mirror if semifield.metric else -1
-    elif reader < program.forward:
-        partner = sum(program.steps[reader][:2]) - result
-    else:
-        return None
+    """What a forward value is going to be multiplied by, if that is sparse and at hand."""
+    partner = sum(program.steps[reader][:2]) - result if reader < program.forward else -1
     tensor = values[partner].tensor if partner in values else None
     return tensor if type(tensor) is Sparse else None
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorcomp.execution.answer import Answer, Findings, Packed, Place
 from tensorcomp.execution.assembly import assemble
-from tensorcomp.execution.replay import UNOBSERVED, WEIGHED, replay
+from tensorcomp.execution.replay import UNOBSERVED, WATCHED, WEIGHED, replay
 from tensorcomp.execution.scaling import out_of_range
 from tensorcomp.kernels.jit import ring, worth_compiling
 from tensorcomp.kernels.tensor import Indices, Tensor
@@ -41,9 +41,7 @@ class Tape:
             program, tensors, semifield, picked, lanes, limit, skip_zeros, retain
         )
         self.columns = {index: k for k, index in enumerate(picked + program.weighted)}
-        self.places = output_places(program)
-        self.width = self.places[-1][1].stop if self.places else 1
-        """The cells of the total and of every output."""
+        self.places, self.width = output_places(program)
         self._unobserved = np.full(len(self.columns) + 1, UNOBSERVED, np.int32)
         self._ring = ring(semifield, semifield.dtype)
         self._spare: list[Workspace] = []
@@ -111,8 +109,9 @@ class Tape:
 
 def _interpreted(*arguments: Any) -> int:
     """`replay` as Python, where it is NumPy that notices a number leave the range."""
+    reaction: Any = "raise" if arguments[1][WATCHED] else "ignore"
     try:
-        with np.errstate(over="raise", under="raise"):
+        with np.errstate(over=reaction, under=reaction):
             return replay.python(*arguments)
     except FloatingPointError:
         known, first = arguments[4], arguments[8]
@@ -120,9 +119,9 @@ def _interpreted(*arguments: Any) -> int:
         return first
 
 
-def output_places(program: Program) -> list[Place]:
-    """Where each output lies in a row that starts with the total."""
+def output_places(program: Program) -> tuple[list[Place], int]:
+    """Where each output lies in a row that starts with the total, and the row's length."""
     scopes = [program.scopes[value] for value in program.outputs]
     shapes = [tuple([program.sizes[index] for index in scope]) for scope in scopes]
     ends = list(accumulate(map(math.prod, shapes), initial=1))
-    return list(zip(scopes, map(slice, ends, ends[1:]), shapes))
+    return list(zip(scopes, map(slice, ends, ends[1:]), shapes)), ends[-1]

@@ -28,7 +28,7 @@ from tensorcomp.kernels import (
 from tensorcomp.kernels.jit import worth_compiling
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import MAX_AXES, Dense, Indices, Sparse, Tensor, is_foreign
-from tensorcomp.semifields import LOG, TIMES, Semifield
+from tensorcomp.semifields import BOOLEAN, LOG, TIMES, Semifield
 
 _INT64 = np.dtype(np.int64)
 
@@ -86,6 +86,12 @@ def _contract(
     extents = choice.Extents.of(a.indices, b.indices, keep, sizes)
     left, right = _entry_counts(a, b, extents, semifield)
     kernel = choice.kernel_for(extents, left, right, semifield)
+    if kernel != "sparse" and type(mask) is Sparse and set(keep) <= set(mask.indices):
+        shares = [1.0 if n is None else n / cells for n, cells in zip((left, right), extents.cells)]
+        if 8 * len(mask.values) * extents.inner < extents.cells[2] * min(
+            1, extents.inner * min(shares)
+        ):
+            return _contract_within(a, b, keep, semifield, mask, limit)
     if kernel == "gather" and not choice.left_is_sparser(extents, left, right):
         a, b = b, a
     if kernel == "gather" and len(b.indices) <= MAX_AXES:
@@ -97,6 +103,19 @@ def _contract(
     require_memory(extents.cells[2] * a.values.itemsize, "A dense product", limit)
     a, b = _dense(a, semifield, limit), _dense(b, semifield, limit)
     return _contract_dense(a, b, keep, semifield, extents, spare)
+
+
+def _contract_within(
+    a: Tensor, b: Tensor, keep: Indices, semifield: Semifield, mask: Sparse, limit: float | None
+) -> Tensor:
+    """Only the cells that a mask has, where the whole result would be far larger."""
+    cells = gather.projected(mask, keep).holding(np.ones(len(mask.values), bool))
+    cells = conversion.in_order(cells, BOOLEAN)
+    ones = cells.holding(np.full(len(cells.values), semifield.one, a.values.dtype))
+    needed = keep + tuple([i for i in a.indices if i not in keep])
+    return contract(
+        contract(ones, a, needed, semifield, None, limit), b, keep, semifield, None, limit
+    )
 
 
 def _contract_dense(

@@ -94,6 +94,8 @@ def estimate(
         density = densities[left] * densities[right]
         if number >= program.forward and mirror < 0 and right != program.unit:
             density = min(densities[left], densities[right])  # A value and its adjoint overlap.
+        if mirror >= 0 and densities[mirror] * SPARSE_PRODUCT < 1:
+            density *= densities[mirror]  # Only the cells that the value has are computed.
         price, filled = step_cost(joined, kept, density)
         sparse = price < joined + WRITE * kept
         if mirror >= 0 and sparse:

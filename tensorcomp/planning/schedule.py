@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorcomp.cache import ByteCache
 from tensorcomp.errors import TensorcompError, TooLargeError
@@ -38,14 +38,21 @@ class Limits(NamedTuple):
     vetted: bool = False
     """Whether the plan is for a user to read, and so must be no worse than greedy's."""
 
+    def checked(self) -> Limits:
+        """These limits, as a user gave them."""
+        memory: Any = 1 if self.memory_limit is None else self.memory_limit
+        for name, limit, unit in [
+            ("memory_limit", memory, "bytes"),
+            ("max_operations", self.max_operations, "operations"),
+        ]:
+            if not (isinstance(limit, Real) and float(limit) > 0):
+                raise TensorcompError(f"`{name}` is a positive number of {unit}, not {limit!r}.")
+        return self
+
     def memory(self, needed: float) -> float:
         """The bytes that may be taken by a job that would like `needed`."""
         if self.memory_limit is None:
             return ALWAYS_FITS if needed <= ALWAYS_FITS else default_limit()
-        if not isinstance(self.memory_limit, Real) or not self.memory_limit > 0:
-            raise TensorcompError(
-                f"`memory_limit` is a number of bytes, not {self.memory_limit!r}."
-            )
         return self.memory_limit
 
 

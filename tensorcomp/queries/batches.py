@@ -17,7 +17,7 @@ from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.tensor import Indices
 from tensorcomp.queries.engine import Engine, Options, Request
 from tensorcomp.queries.variables import ArrayEvidenceError
-from tensorcomp.semifields import TIMES, Array
+from tensorcomp.semifields import TIMES, Array, Semifield
 from tensorcomp.tables.cases import read_cases
 from tensorcomp.tables.frames import is_dask
 
@@ -44,7 +44,7 @@ class Rows(NamedTuple):
         """The indices to pick, being observed in every row, those to weight, and their codes."""
         least, most = self.codes.min(axis=1, initial=0), self.codes.max(axis=1, initial=-1)
         full = [i for i, state in zip(self.indices, least) if state >= 0 and i not in asked]
-        picked = engine.pickable(sorted(full)) if len(self) else ()
+        picked = engine.pickable(sorted(full), len(self)) if len(self) else ()
         seen = {i for i, state in zip(self.indices, most) if state >= 0}
         weighted = tuple(sorted(seen.difference(picked)))
         position = dict(zip(self.indices, range(len(self.indices))))
@@ -142,18 +142,28 @@ def solve(
     except OutOfRangeError:
         failed.append(np.arange(len(rows)))
     else:
-        linear = engine.semifield.multiply is TIMES
         for done in runner.rounds(codes):
             cut, totals = slice(done.rows.start, done.rows.stop), done.cells[:, :1]
-            with np.errstate(all="ignore"):
-                (np.divide if linear else np.subtract)(done.cells[:, 1:], totals, out=cells[cut])
-                logs[cut] = (logarithm(totals) if linear else totals)[:, 0]
-            logs[cut] += done.exponents * math.log(2)
+            cells[cut] = _quotients(done.cells[:, 1:], totals, engine.semifield)
+            logs[cut] = _logarithms(totals[:, 0], engine.semifield) + done.exponents * math.log(2)
             failed.append(done.failed + done.rows.start)
     if len(again := np.concatenate(failed)):
         logs[again], posterior_logs = solve(engine.logarithmic, rows.part(again), sets, options)
         cells[again] = np.exp(posterior_logs)
     return logs, cells
+
+
+def _quotients(cells: Array, totals: Array, semifield: Semifield) -> Array:
+    assert semifield.multiply.undo is not None
+    with np.errstate(all="ignore"):
+        return semifield.multiply.undo(cells, np.where(totals == semifield.zero, np.nan, totals))
+
+
+def _logarithms(totals: Array, semifield: Semifield) -> Array:
+    if semifield.definition is not None:  # All that matters is which are zero.
+        return np.where(totals == semifield.zero, -math.inf, 0.0)
+    with np.errstate(invalid="ignore"):
+        return logarithm(totals) if semifield.multiply is TIMES else totals
 
 
 def row_runner(

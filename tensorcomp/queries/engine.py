@@ -6,7 +6,6 @@ then forgotten. One that comes back gets a longer search and a recorded tape, wh
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -23,7 +22,7 @@ from tensorcomp.kernels.jit import worth_compiling
 from tensorcomp.kernels.tensor import Indices, Sparse
 from tensorcomp.planning.elimination import Eliminator
 from tensorcomp.planning.network import Network, cells
-from tensorcomp.planning.schedule import Limits, schedule
+from tensorcomp.planning.schedule import MAX_OPERATIONS, Limits, schedule
 from tensorcomp.planning.search import Optimize, Order
 from tensorcomp.queries.interpretation import Interpretation, Source
 from tensorcomp.queries.variables import Variables
@@ -84,7 +83,8 @@ class Engine:
     def __init__(self, variables: Variables, source: Source) -> None:
         self.variables, self.source, self.semifield = variables, source, source.semifield
         self.cache: ByteCache[Any] = ByteCache(_CACHE_BYTES, _GIANT_PLANS)
-        self._planned = self._planned_operands = 0.0
+        self._planned = self._planned_operands = 0
+        self._whole_tried = False
         self._whole_tape: Tape | None = None
         self._log_total: float | None = None
 
@@ -98,7 +98,8 @@ class Engine:
             seen = _PATIENCE if options or type(runner) is Runner else runner or 0
             if seen < _PATIENCE and len(output) < 2 and (tape := self._shortcut()):
                 self.cache.put(key, seen + 1, 60 * len(findings.states))
-                return tape.run(findings, output[0] if output else len(self.everything))
+                with suppress(OutOfRangeError):  # The pruned query may well stay in range.
+                    return tape.run(findings, output[0] if output else len(self.everything))
             return self._solve(key, Request.of(output, None, findings), findings, options)
         except OutOfRangeError:
             return self.logarithmic.marginal(output, findings.logarithmic(), options)
@@ -151,8 +152,8 @@ class Engine:
             and all(type(v) is str for v in optimize)
         ):
             optimize = Order(self.variables.indices(optimize))
-        most = options.get("max_operations", Limits().max_operations)
-        return Limits(optimize, options.get("memory_limit"), most)
+        memory, most = options.get("memory_limit"), options.get("max_operations", MAX_OPERATIONS)
+        return Limits(optimize, memory, most).checked()
 
     def kept(self, key: Hashable, options: Options, make: Callable[[], Kept]) -> Kept:
         """What `make` gives, cached with the options. It must have `nbytes`."""
@@ -170,9 +171,10 @@ class Engine:
         picked = tuple(sorted(findings.states))
         return picked if 8 * self._quick_cost(picked) < self._quick_cost(()) else ()
 
-    def pickable(self, indices: Sequence[int]) -> Indices:
-        """Those indices at which a tape can cut the tables, which it holds dense to do so."""
-        return tuple(index for index in indices if index not in self._vast)
+    def pickable(self, indices: Sequence[int], rows: int = 1) -> Indices:
+        """Those indices at which a tape should cut the tables, which it holds dense to do so."""
+        room = min(_DENSIFIABLE, 4096 * rows)
+        return tuple(index for index in indices if self._sparse_cells.get(index, 0) <= room)
 
     def require_probabilities(self, query: str) -> None:
         if self.semifield not in (SUM_PRODUCT, LOG):
@@ -233,11 +235,12 @@ class Engine:
 
         It is made once planning has gone through as many operands as the model has variables.
         """
-        if self._planned >= 2 and self._planned_operands > len(self.everything):
+        enough = self._planned >= 2 and self._planned_operands > len(self.everything)
+        if enough and not self._whole_tried:
             price = _PLANNING * self._planned_operands / self._planned
             if worth_compiling(0) and self._quick_cost(()) < 10 * price:
-                self._planned = -math.inf  # It is tried once.
-                with suppress(TooLargeError):
+                self._whole_tried = True
+                with suppress(TooLargeError, OutOfRangeError):
                     tape = self.runner(self._whole, Limits(), REPEATS).new_tape(1, skip_zeros=True)
                     self._whole_tape = tape if tape and tape.assembly.operations < price else None
         return self._whole_tape
@@ -258,9 +261,11 @@ class Engine:
         return cost
 
     @cached_property
-    def _vast(self) -> set[int]:
+    def _sparse_cells(self) -> dict[int, float]:
+        """For each index, the most cells of a sparse operand that has it."""
         tensors = [t for t in self.source.operands(self.everything) if isinstance(t, Sparse)]
-        return {index for t in tensors if cells(t.shape) > _DENSIFIABLE for index in t.indices}
+        tensors.sort(key=lambda tensor: cells(tensor.shape))
+        return {index: cells(tensor.shape) for tensor in tensors for index in tensor.indices}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.variables, self.source)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import count, islice
 from numbers import Integral
@@ -34,20 +33,44 @@ from tensorcomp.semifields import LOG, LOGARITHMIC, MAX_SUM, MIN, PLUS, SUM_PROD
 from tensorcomp.tables.cases import write_cases
 
 
-@dataclass(frozen=True)
 class Explanation:
-    """One of the best assignments."""
+    """One of the best assignments.
 
-    assignment: dict[str, Hashable]
-    """A state for each variable asked for. By default that is all of them, the observed too."""
-    log_probability: float
-    """The natural logarithm of the probability of the assignment together with the evidence.
-
-    Where there are no probabilities it is the score that was maximised: the logarithm of `value`
-    in a product semifield, `value` itself in a sum one, and the negative of that under a minimum.
+    Attributes:
+        assignment: A state for each variable asked for. By default that is all of them, the
+            observed too.
+        value: Its weight in the model's semifield, not normalised: the optimum of a tropical model.
     """
-    value: Any = field(repr=False)
-    """The same weight in the model's semifield, not normalised: the optimum of a tropical model."""
+
+    def __init__(
+        self,
+        assignment: dict[str, Hashable],
+        value: Any,
+        score: float,
+        log_total: Callable[[], float],
+    ) -> None:
+        self.assignment, self.value = assignment, value
+        self._score, self._log_total = score, log_total
+
+    @property
+    def log_probability(self) -> float:
+        """The natural logarithm of the probability of the assignment together with the evidence.
+
+        That needs the model's grand total, which is computed when first asked for. Where there are
+        no probabilities it is the score that was maximised: the logarithm of `value` in a product
+        semifield, `value` itself in a sum one, and the negative of that under a minimum.
+        """
+        return self._score - self._log_total()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Explanation) and self.assignment == other.assignment
+
+    def __repr__(self) -> str:
+        try:
+            weight = f"log_probability={self.log_probability}"
+        except TooLargeError:
+            weight = f"value={self.value}"
+        return f"Explanation(assignment={self.assignment}, {weight})"
 
 
 class Explainer:
@@ -76,16 +99,14 @@ class Explainer:
             scores = self._scores
         else:
             scores, findings = self._summed_onto(output, findings, options)
-        ranked = list(islice(_ranked(scores, findings, options), k))
+        possible = all(domain.size for domain in variables.by_index)
+        ranked = list(islice(_ranked(scores, findings, options), min(k, 2**62))) if possible else []
         if not ranked:
             raise impossible(evidence)
-        shift = self._engine.log_total(options) if self._sums else 0.0
+        log_total = partial(self._engine.log_total, batches.local(options)) if self._sums else float
+        labels = scores.variables.assignment
         return [
-            Explanation(
-                scores.variables.assignment(enumerate(best.tolist())),
-                score - shift,
-                self._value(score),
-            )
+            Explanation(labels(enumerate(best.tolist())), self._value(score), score, log_total)
             for score, best in ranked
         ]
 

@@ -6,7 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tensorcomp.errors import ImpossibleEvidenceError, OutOfRangeError, TensorcompError, unknown
+from tensorcomp.errors import (
+    ImpossibleEvidenceError,
+    OutOfRangeError,
+    TensorcompError,
+    TooLargeError,
+    unknown,
+)
 from tensorcomp.execution.answer import Answer, Findings, Parts
 from tensorcomp.execution.runner import weight_vector
 from tensorcomp.expressions.expression import abridged
@@ -81,7 +87,7 @@ def normalised(engine: Engine, answer: Answer, evidence: Evidence) -> Parts:
 
 
 def impossible(evidence: Evidence) -> ImpossibleEvidenceError:
-    if not evidence:
+    if evidence is None or not len(evidence):
         return ImpossibleEvidenceError("The model gives no weight to any assignment.")
     listed = abridged(", ".join(f"{name}={finding!r}" for name, finding in evidence.items()))
     return ImpossibleEvidenceError(
@@ -97,9 +103,19 @@ class Posteriors(Mapping[str, Table]):
     def __init__(self, engine: Engine, evidence: Evidence, options: Options) -> None:
         self._variables: Variables = engine.variables
         self._findings = engine.variables.findings(evidence)
-        answer, picked = engine.singles(self._findings, options)
-        self._parts = normalised(engine, answer, evidence)
         self._positions = self._variables.numbers
+        try:
+            answer, picked = engine.singles(self._findings, options)
+        except TooLargeError:
+            if not engine.source.is_composed:
+                raise
+            # Each variable's own formula is pruned, and may be narrow where the whole is not.
+            last_first = reversed(engine.everything)
+            self._parts: Parts = [posterior(engine, (i,), evidence, options) for i in last_first][
+                ::-1
+            ]
+            return
+        self._parts = normalised(engine, answer, evidence)
         if picked:
             rest = [name for name, i in self._positions.items() if i not in self._findings.states]
             self._positions = dict(zip(rest, range(len(rest))))

@@ -30,7 +30,8 @@ def sample(
     if not isinstance(count, Integral) or count < 0:
         raise TensorcompError(f"The number of samples is a whole number from 0 up, not {count!r}.")
     findings, generator = engine.variables.findings(evidence), np.random.default_rng(seed)
-    states = _states(engine, int(count), findings, generator, options)
+    possible = all(domain.size for domain in engine.variables.by_index)
+    states = _states(engine, int(count), findings, generator, options) if possible else None
     if states is None:
         raise impossible(evidence)
     return write_cases(states, engine.variables.domains, backend)

@@ -25,7 +25,8 @@ class Likelihood:
     >>> evidence = {"xray": Likelihood({"yes": 0.8, "no": 0.1}), "smoke": Likelihood([1, 3])}
 
     Args:
-        weights: Values in the model's semifield, for every state: by label, or in order. An
+        weights: Values in the model's semifield, for every state: in order, or by label in a
+            mapping, a pandas series or a table. An
             array of shape (rows, states) is a batch. Gradients flow to a torch or JAX array.
     """
 
@@ -83,7 +84,7 @@ class Variables:
             return Findings({numbers[v]: domains[v].positions[s] for v, s in evidence.items()}, {})
         except (KeyError, TypeError, AttributeError):
             pass  # Something is not a plain state.
-        if not isinstance(evidence, Mapping):
+        if not hasattr(evidence, "items"):
             raise TensorcompError(
                 "Evidence maps variables to states, as in {'smoke': 'yes'}, but this is "
                 f"{type(evidence).__name__}."
@@ -106,6 +107,13 @@ class Variables:
 
     def _indicator(self, labels: Collection[Hashable], name: str) -> Array:
         domain, semifield = self.domains[name], self.semifield
+        if any(isinstance(x, bool | np.bool_) for x in labels) and not isinstance(
+            domain.labels[0], bool
+        ):
+            raise TensorcompError(
+                f"The evidence on {name!r} looks like a mask. List the states that are possible, "
+                "or give their weights as a tc.Likelihood."
+            )
         require_memory(8 * domain.size, f"A set of states of {name!r}")
         weights = np.full(domain.size, semifield.zero, semifield.dtype)
         weights[[domain.position(label, name) for label in labels]] = semifield.one
@@ -113,8 +121,10 @@ class Variables:
 
     def _likelihood(self, weights: Any, name: str) -> Array:
         domain, owner = self.domains[name], f"The likelihood of {name!r}"
-        if isinstance(weights, Mapping):
-            by_position = {domain.position(label, name): weights[label] for label in weights}
+        if isinstance(weights, Table) and len(weights.variables) == 1:
+            weights = dict(zip(weights._domains[0].labels, weights.to_numpy()))
+        if hasattr(weights, "items"):  # A mapping, or a pandas series.
+            by_position = {domain.position(label, name): x for label, x in weights.items()}
             weights = [by_position[position] for position in sorted(by_position)]
         values = to_tensor(weights, self.semifield, owner).values
         if tuple(values.shape) != (domain.size,):
