@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from tensorcomp.errors import TooLargeError
@@ -43,6 +45,16 @@ def available_bytes() -> int:
 def default_limit() -> int:
     """What one query may take when the user sets no limit."""
     return max(available_bytes() * 3 // 4, ALWAYS_FITS)
+
+
+def recent_limit() -> int:
+    """`default_limit` as it was within the last second, which is good enough to plan by."""
+    return _limit_at(int(time.monotonic()))
+
+
+@lru_cache(maxsize=1)
+def _limit_at(second: int) -> int:
+    return default_limit()
 
 
 def require_memory(needed: float, what: str, limit: float | None = None) -> None:

@@ -12,6 +12,7 @@ from tensorcomp.kernels.jit import Kernel, at, worth_compiling
 from tensorcomp.semifields import AND, Array, Semifield
 
 _SIGNED = {4: np.int32, 8: np.int64}
+_FEW = 32
 
 
 @Kernel
@@ -28,6 +29,10 @@ def _extremes(values: Array, flip: Any, start: int, stop: int) -> tuple[Any, Any
 def extremes(values: Array) -> tuple[Any, Any]:
     """The least and the greatest of some values, one of which is NaN if any value is."""
     count, kind = values.size, values.dtype.kind
+    if count <= _FEW:
+        numbers = values.ravel().tolist()
+        if (total := sum(numbers)) == total:  # No NaN, which `min` and `max` might pass over.
+            return min(numbers), max(numbers)
     suits = kind in "if" and values.itemsize in _SIGNED and values.dtype.isnative
     if not (suits and values.flags.forc and worth_compiling(count / 200)):
         return values.min().item(), values.max().item()

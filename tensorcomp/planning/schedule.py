@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tensorcomp.cache import ByteCache
 from tensorcomp.errors import TensorcompError, TooLargeError
-from tensorcomp.kernels.memory import ALWAYS_FITS, default_limit, format_bytes
+from tensorcomp.kernels.memory import ALWAYS_FITS, format_bytes, recent_limit
 from tensorcomp.kernels.tensor import Indices
 from tensorcomp.planning.cost import Estimate, estimate
 from tensorcomp.planning.network import Network, Path, cells
@@ -52,7 +52,7 @@ class Limits(NamedTuple):
     def memory(self, needed: float) -> float:
         """The bytes that may be taken by a job that would like `needed`."""
         if self.memory_limit is None:
-            return ALWAYS_FITS if needed <= ALWAYS_FITS else default_limit()
+            return ALWAYS_FITS if needed <= ALWAYS_FITS else recent_limit()
         return self.memory_limit
 
 
