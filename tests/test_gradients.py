@@ -242,6 +242,12 @@ def test_tables_align_by_label_and_follow_their_tensors():
         model.marginal("B")
 
 
+@pytest.mark.parametrize("value", [-1.0, math.nan, math.inf, 1j])
+def test_a_table_refuses_what_is_outside_its_semifield(value):
+    with pytest.raises(tc.TensorcompError, match="Table 'f' "):
+        tc.Table(torch.tensor([1, value]), "A", name="f")
+
+
 def test_a_training_loop_neither_parses_nor_plans_again(monkeypatch):
     from tensorcomp.algebra.reduction import Reducer
     from tensorcomp.expressions import parser
@@ -403,6 +409,10 @@ def test_einsum_agrees_with_numpy(semifield):
         assert torch.autograd.gradcheck(
             lambda *x: tc.einsum("ij,jkl,li->k", *x, semifield=semifield), leaves(arrays[:3])
         )
+
+
+def test_an_empty_sum_is_zero():
+    assert tc.einsum("ij->i", torch.ones(2, 0), semifield="min-sum").tolist() == [math.inf] * 2
 
 
 @pytest.mark.parametrize("semifield", ["boolean", "gf2"])

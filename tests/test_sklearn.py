@@ -122,7 +122,8 @@ assert not set(extras) & set(sys.modules)
 sys.modules.update(dict.fromkeys(extras))
 model = tc.Model("A", [tc.Table([0.5, 0.5], "A")])
 assert model.log_total({"A": tc.Likelihood([1, 1])}) == 0
-for use in ["import tensorcomp.torch", "import tensorcomp.sklearn", "model.to_pgmpy()", "model.to_pyagrum()"]:
+uses = ["import tensorcomp.torch", "import tensorcomp.sklearn"]
+for use in [*uses, "model.to_pgmpy()", "model.to_pyagrum()"]:
     try:
         exec(use)
     except ImportError as error:

@@ -21,7 +21,7 @@ from tensorcomp.kernels.tensor import Indices, Tensor, is_foreign
 from tensorcomp.planning.network import cells
 from tensorcomp.planning.rows import bytes_per_row, row_schedule
 from tensorcomp.planning.schedule import Limits, Schedule
-from tensorcomp.semifields import AND, MIN_PRODUCT, Array, Semifield, namespace
+from tensorcomp.semifields import AND, MIN_PRODUCT, PLUS, Array, Semifield, namespace
 
 
 @dataclass
@@ -175,6 +175,10 @@ def einsum(
     # The zero of min-product is infinite, and would turn the gradient of a product to NaN.
     kind: Any = Logarithms.of if semifield is MIN_PRODUCT else Plain
     sizes = {i: size for tensor in tensors for i, size in zip(tensor.indices, tensor.shape)}
+    if (
+        0 in sizes.values() and semifield.add is not PLUS
+    ):  # torch and JAX take no maximum of nothing.
+        return setting.result(np.full([sizes[index] for index in output], semifield.zero))
     arithmetic = Arithmetic(setting, lambda i, x: kind(i, x, semifield), sizes, limits)
     (result,) = arithmetic.contract(list(map(arithmetic.block, tensors)), output)
     return setting.result(result.dense(sizes).ordered(output).value())

@@ -136,7 +136,7 @@ def _join(a: Mapping[int, Array], b: Mapping[int, Array], sizes: Sizes) -> tuple
     if shared := [index for index in a if index in b]:
         keys = _keys([np.concatenate([a[i], b[i]]) for i in shared], [sizes[i] for i in shared])
     order = np.argsort(keys[count:], kind="stable")
-    starts, stops = (keys[count:][order].searchsorted(keys[:count], s) for s in ("left", "right"))  # type: ignore[call-overload]
+    starts, stops = (keys[count:][order].searchsorted(keys[:count], s) for s in ("left", "right"))
     lengths = stops - starts
     require_memory(64 * int(lengths.sum()), "The join of two sparse tables")
     left = np.repeat(np.arange(count), lengths)

@@ -39,7 +39,7 @@ class Settings(NamedTuple):
     def checked(self) -> Settings:
         for name, kind in zip(self._fields, (Integral, Real, Integral, Real)):
             value = getattr(self, name)
-            if not isinstance(value, kind) or not 0 <= value < math.inf:
+            if not isinstance(value, kind) or not 0 <= float(value) < math.inf:
                 wanted = "a whole number" if kind is Integral else "a number"
                 raise TensorcompError(f"`{name}` must be {wanted} from 0 up, not {value!r}.")
         return self

@@ -6,7 +6,6 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -66,10 +65,9 @@ class Sample:
         """The weight of each tuple of states, among the rows that have all of `scope`."""
         columns, weights = self._observed(scope)
         shape = self.shape(scope)
-        narrow = math.prod(shape) < 2**31
         cells = np.zeros(len(self), np.int32) if not scope else columns[0]
         for column, size in zip(columns[1:], shape[1:]):
-            cells = np.multiply(cells, size, dtype=np.int32 if narrow else np.int64)
+            cells = np.multiply(cells, size, dtype=np.intp)
             cells += column
         return np.bincount(cells, weights, math.prod(shape)).astype(float).reshape(shape)
 
@@ -78,7 +76,7 @@ class Sample:
         by_shape: dict[tuple[int, ...], list[Indices]] = {}
         for scope in scopes:
             by_shape.setdefault(self.shape(scope), []).append(scope)
-        found = {}
+        found: dict[Indices, Array] = {}
         for shape, alike in by_shape.items():
             if self.weights is None and shape and math.prod(shape) <= _FEW_CELLS:
                 found.update(zip(alike, self._bit_counts(np.array(alike), shape)))
@@ -204,7 +202,8 @@ def checked_weights(weights: Any, rows: int) -> Array:
 
 
 def _hidden_domain(states: Any, name: str) -> Domain:
-    domain = Domain.unlabelled(states) if isinstance(states, Integral) else Domain.of(states, name)
+    counted = isinstance(states, int | np.integer)
+    domain = Domain.unlabelled(int(states)) if counted else Domain.of(states, name)
     if not domain.size:
         raise TensorcompError(f"The hidden variable {name!r} needs at least one state.")
     return domain

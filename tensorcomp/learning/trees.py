@@ -10,7 +10,7 @@ from tensorcomp.kernels.tensor import Indices
 from tensorcomp.learning.sample import Sample
 from tensorcomp.semifields import SUM_PRODUCT, Array
 
-_FEW_STATES = 12  # Up to which BLAS counts a pair faster than a pass over its two columns.
+_FEW_STATES = 16  # Up to which BLAS counts a pair faster than a pass over its two columns.
 _BLOCK_CELLS = 2**22
 
 

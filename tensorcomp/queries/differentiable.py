@@ -122,8 +122,6 @@ class Differentiable:
                 return
             seen = [libraries.on_host(tensor.values) for tensor in tensors]
         cells = np.concatenate(seen, axis=None)
-        if cells.dtype.kind == "c":
-            raise TensorcompError(f"{semifield} has only {semifield.members}, not complex ones.")
         if not semifield.contains(cells).all():
             for table, values in zip(self.composition.tables, seen):
                 name = f"Table {table.name!r}" if table.name else None

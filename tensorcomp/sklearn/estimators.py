@@ -23,6 +23,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tensorcomp.errors import TensorcompError
 from tensorcomp.learning.fitting import SMOOTHING, Settings, estimate, structure
 from tensorcomp.learning.sample import Sample, checked_weights
+from tensorcomp.model import Model
 from tensorcomp.queries import batches
 from tensorcomp.semifields import Array
 from tensorcomp.sklearn.features import Feature
@@ -30,6 +31,13 @@ from tensorcomp.tables.domain import Domain
 
 
 class _Estimator(BaseEstimator):
+    model_: Model
+    classes_: Array
+    target_: str
+    _names: list[str]
+    _features: list[Feature]
+    _weight: float
+
     def __init__(
         self,
         width: int = 2,

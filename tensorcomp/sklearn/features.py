@@ -31,7 +31,8 @@ class Feature(NamedTuple):
             return Feature(domain)
         values = to_index(domain).to_numpy()
         below = np.bincount(codes + 1, weights)[1:].cumsum()
-        medians, lasts, done = [], [-1], 0.0
+        medians: list[int] = []
+        lasts, done = [-1], 0.0
         while lasts[-1] < len(values) - 1:
             # Each bin takes its share of what is left, so that a common value doesn't fill many.
             share = (below[-1] - done) / (bins - len(medians))

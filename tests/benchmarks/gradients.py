@@ -1,7 +1,6 @@
 """Forward and backward passes in torch, beside opt_einsum with a batch axis."""
 
 import functools
-import math
 import operator
 
 import numpy as np
@@ -11,6 +10,7 @@ import tensorcomp as tc
 from tests.benchmarks.harness import DATA, Row, timed, wanted, workload
 
 ROWS = 4096
+SEARCHES = ["auto", "random-greedy"]
 NETWORKS = ["asia", "sachs", "child", "alarm", "hepar2"]
 
 
@@ -58,20 +58,22 @@ def compare(name, model, device):
     letters = {v: opt_einsum.get_symbol(k + 1) for k, v in enumerate(model.variables)}
     terms = ["".join(letters[v] for v in table.variables) for table in tables]
     equation = ",".join(terms + [f"a{letters[v]}" for v in rows]) + "->a"
-    # opt_einsum's own searches go astray on the batch axis, so it may also have our path.
+    # opt_einsum's own searches can go astray on the batch axis, so it also runs on our path.
     shapes = [np.ones(x.shape) for x in inputs]
-    paths = ["greedy", "random-greedy", tc.einsum_plan(equation, *shapes).path]
-    plans = [opt_einsum.contract_path(equation, *shapes, optimize=path) for path in paths]
-    least, theirs = min(cost.opt_cost for _, cost in plans), math.inf
-    for path in [path for path, cost in plans if cost.opt_cost < 3 * least]:
-        peer = opt_einsum.contract_expression(equation, *map(np.shape, shapes), optimize=path)
+    plans = [opt_einsum.contract_path(equation, *shapes, optimize=search) for search in SEARCHES]
+    paths = {
+        "opt_einsum": min(plans, key=lambda plan: plan[1].opt_cost)[0],
+        "opt_einsum on our path": tc.einsum_plan(equation, *shapes).path,
+    }
+    peers = {}
+    for peer, path in paths.items():
+        run = opt_einsum.contract_expression(equation, *map(np.shape, shapes), optimize=path)
         # The peer is spared the denominators, which are 1 here.
-        seconds, expected = timed(lambda f=peer: finished(f(*inputs).log()), warm=2)
-        theirs = min(theirs, seconds)
+        peers[peer], expected = timed(lambda run=run: finished(run(*inputs).log()), warm=2)
     seconds, found = timed(ours, warm=2)
     torch.testing.assert_close(found[0], expected[0], atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(found[1][len(arrays) :], expected[1][len(arrays) :])
-    return Row(name, seconds, {"opt_einsum": theirs})
+    return Row(name, seconds, peers)
 
 
 @workload(mean=2, least=2)
