@@ -267,7 +267,8 @@ def test_a_repeated_query_with_nothing_left_to_sum(garden):
 def test_a_small_first_query_loads_only_numpy():
     program = """if True:
         import sys, tensorcomp as tc
-        model = tc.Table([1, 2], "A") >> tc.Table([[1, 0], [1, 1]], ["A", "B"]) >> tc.Table([1], "C")
+        model = tc.Table([1, 2], "A") >> tc.Table([[1, 0], [1, 1]], ["A", "B"])
+        model >>= tc.Table([1], "C")
         model.posterior("A", {"B": 0}), model.posteriors(), model.most_probable(k=2)
         print(*{"numba", "scipy", "pandas", "sparse", "torch", "jax", "sklearn"} & set(sys.modules))
     """

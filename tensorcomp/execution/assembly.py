@@ -29,6 +29,11 @@ class Assembly(NamedTuple):
 
     code: Array
     pool: Array
+    program: Program
+    semifield: Semifield
+    columns: Indices
+    """The indices on which there is evidence: the picked, and then the weighted."""
+    lanes: int
     constants: Array
     """What memory starts with."""
     memory: int
@@ -57,7 +62,7 @@ def assemble(
     skip_zeros: bool,
     retain: bool = False,
 ) -> Assembly:
-    """Lay out a program whose evidence comes in columns: the `picked`, then the weighted.
+    """Lay out a program over its tables, which are cut at the states of the `picked` indices.
 
     Args:
         lanes: The rows to run at once.
@@ -124,7 +129,9 @@ def assemble(
     counts = steps[:, loops.OUTER_COUNT : loops.RUN + 1]
     operations = int((counts.prod(axis=1) // values[first:, 2]).sum())
     kept = recording if retain else Recording({}, {}, {})
-    return Assembly(code, pool, np.concatenate(constants), memory, values, scopes, kept, operations)
+    subject = program, semifield, picked + program.weighted, lanes
+    layout = np.concatenate(constants), memory, values, scopes
+    return Assembly(code, pool, *subject, *layout, kept, operations)
 
 
 def _laid_out(tensor: Tensor, scope: Indices, program: Program) -> Tensor:

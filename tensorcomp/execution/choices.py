@@ -15,6 +15,7 @@ import numpy as np
 
 from tensorcomp.errors import TooLargeError
 from tensorcomp.execution.answer import Findings, logarithm
+from tensorcomp.execution.assembly import assemble
 from tensorcomp.execution.decoding import Decoder
 from tensorcomp.execution.progress import progress
 from tensorcomp.execution.tape import Tape
@@ -88,7 +89,9 @@ class Chooser:
             if limits.memory_limit is not None:
                 limit += 2 * sum(tensor.values.nbytes for tensor in tables)
             try:
-                self.tape = Tape(program, tables, semifield, fixed, lanes, limit, skip_zeros, True)
+                self.tape = Tape(
+                    assemble(program, tables, semifield, fixed, lanes, limit, skip_zeros, True)
+                )
                 break
             except TooLargeError:
                 if attempt == _RETRIES or lanes > 1 or vast:

@@ -14,45 +14,28 @@ import numpy as np
 
 from tensorcomp.execution.tape import Tape, Workspace
 from tensorcomp.kernels.jit import Kernel, at, inline
-from tensorcomp.kernels.loops import packed_scopes
+from tensorcomp.kernels.loops import list_axes, packed_scopes
 from tensorcomp.semifields import TIMES, Array
 
 # A choice is a row of: the three values, the start and lanes of each operand, where its listed
 # products start and stop (both 0 if it is dense), and the most products in one cell.
 _A_START, _A_LANES, _B_START, _B_LANES, _LISTED, _LISTED_END, _TERMS = range(3, 10)
+# An axis is a row of: its three strides, its size and its index. A summed one has no third stride.
+_SIZE, _INDEX = 3, 4
 _CACHED_WEIGHTS = 2**21
 
 
 @inline
-def _axes(choice: Array, starts: Array, indices: Array, sizes: Array, axes: Array) -> int:
-    """Fill `axes` with (three strides, index). The stride in the result is 0 for a summed index."""
-    count = 0
-    for side in range(3):
-        stride = 1
-        for p in range(starts[choice[side] + 1] - 1, starts[choice[side]] - 1, -1):
-            axis = 0
-            while axis < count and axes[axis, 3] != indices[p]:
-                axis += 1
-            if axis == count:
-                axes[axis, 0] = axes[axis, 1] = axes[axis, 2] = 0
-                axes[axis, 3] = indices[p]
-                count += 1
-            axes[axis, side] = stride
-            stride *= sizes[indices[p]]
-    return count
-
-
-@inline
-def _dense_terms(axes: Array, count: int, sizes: Array, terms: Array) -> None:
+def _dense_terms(axes: Array, count: int, terms: Array) -> None:
     """List the terms of a dense cell as listed ones are: offsets in A and B, and the key in A."""
     terms[0, 0] = terms[0, 1] = terms[0, 2] = 0
     filled = 1
     for axis in range(count):
         if not axes[axis, 2]:
-            for k in range(filled, filled * sizes[axes[axis, 3]]):
+            for k in range(filled, filled * axes[axis, _SIZE]):
                 terms[k, 0] = terms[k, 2] = terms[k - filled, 0] + axes[axis, 0]
                 terms[k, 1] = terms[k - filled, 1] + axes[axis, 1]
-            filled *= sizes[axes[axis, 3]]
+            filled *= axes[axis, _SIZE]
 
 
 @inline
@@ -61,7 +44,7 @@ def _offset(axes: Array, count: int, side: int, states: Array, row: int) -> int:
     key = 0
     for axis in range(count):
         if axes[axis, 2]:
-            key += states[axes[axis, 3], row] * axes[axis, side]
+            key += states[axes[axis, _INDEX], row] * axes[axis, side]
     return key
 
 
@@ -93,33 +76,29 @@ def _cell(
 
 
 @inline
-def _assign(axes: Array, count: int, sizes: Array, key: int, states: Array, row: int) -> None:
+def _assign(axes: Array, count: int, key: int, states: Array, row: int) -> None:
     for axis in range(count):
         if not axes[axis, 2]:
-            states[axes[axis, 3], row] = key // axes[axis, 0] % sizes[axes[axis, 3]]
+            states[axes[axis, _INDEX], row] = key // axes[axis, 0] % axes[axis, _SIZE]
 
 
 @Kernel
 def _best(
-    choices: Array,
-    starts: Array,
-    indices: Array,
-    sizes: Array,
-    listed: Array,
-    dense: Array,
+    plan: tuple[Array, ...],
     memory: Array,
     states: Array,
     first: int,
     last: int,
 ) -> None:
     """Choose the greatest terms of a max-sum run, for the rows that its lanes hold."""
-    axes = np.empty((2 * len(sizes) + 1, 4), np.int64)
+    choices, starts, indices, sizes, listed, dense = plan
+    axes = np.empty((len(sizes), 5), np.int64)
     for number in range(len(choices)):
         choice = choices[number]
-        count = _axes(choice, starts, indices, sizes, axes)
+        count = list_axes(choice, starts, indices, sizes, axes)
         terms = listed if choice[_LISTED_END] else dense
         if not choice[_LISTED_END]:
-            _dense_terms(axes, count, sizes, dense)
+            _dense_terms(axes, count, dense)
         a_lanes, b_lanes = choice[_A_LANES], choice[_B_LANES]
         for row in range(first, last):
             low, high, a0, b0 = _cell(choice, axes, count, listed, states, row)
@@ -130,17 +109,12 @@ def _best(
                 score = a[terms[k, 0] * a_lanes] + b[terms[k, 1] * b_lanes]
                 if score > greatest:
                     greatest, key = score, terms[k, 2]
-            _assign(axes, count, sizes, key, states, row)
+            _assign(axes, count, key, states, row)
 
 
 @Kernel
 def _draw(
-    choices: Array,
-    starts: Array,
-    indices: Array,
-    sizes: Array,
-    listed: Array,
-    dense: Array,
+    plan: tuple[Array, ...],
     memory: Array,
     states: Array,
     linear: bool,
@@ -151,27 +125,28 @@ def _draw(
     Rows that reach the same cell share its cumulative weights, through a direct-mapped cache.
     """
     rows = states.shape[1]
-    axes = np.empty((2 * len(sizes) + 1, 4), np.int64)
+    choices, starts, indices, sizes, listed, dense = plan
+    axes = np.empty((len(sizes), 5), np.int64)
     keys = np.empty(rows, np.int64)
     slots = np.empty((2 * rows, 3), np.int64)  # The cell that each holds, and its terms.
     weights = np.empty(max(min(_CACHED_WEIGHTS, len(memory), rows * len(dense)), len(dense)))
     for number in range(len(choices)):
         choice = choices[number]
-        count = _axes(choice, starts, indices, sizes, axes)
+        count = list_axes(choice, starts, indices, sizes, axes)
         terms, most = listed if choice[_LISTED_END] else dense, max(choice[_TERMS], 1)
         if not choice[_LISTED_END]:
-            _dense_terms(axes, count, sizes, dense)
+            _dense_terms(axes, count, dense)
         cells, summed, lone = 1, 0, 0
         for row in range(rows):
             keys[row] = 0
         for axis in range(count):
             if axes[axis, 2]:
-                cells *= sizes[axes[axis, 3]]
-                column, stride = at(states[axes[axis, 3]], 0), axes[axis, 2]
+                cells *= axes[axis, _SIZE]
+                column, stride = at(states[axes[axis, _INDEX]], 0), axes[axis, 2]
                 for row in range(rows):
                     keys[row] += column[row] * stride
             else:
-                summed, lone = summed + 1, axes[axis, 3]
+                summed, lone = summed + 1, axes[axis, _INDEX]
         room = min(cells, len(slots), len(weights) // most)
         for slot in range(room):
             slots[slot, 0] = -1
@@ -199,7 +174,7 @@ def _draw(
             if summed == 1 and not choice[_LISTED_END]:
                 states[lone, row] = chosen
             else:
-                _assign(axes, count, sizes, terms[slots[slot, 1] + chosen, 2], states, row)
+                _assign(axes, count, terms[slots[slot, 1] + chosen, 2], states, row)
 
 
 class Decoder:
@@ -207,7 +182,7 @@ class Decoder:
 
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
-        program, assembly = tape.program, tape.assembly
+        assembly, program = tape.assembly, tape.assembly.program
         *self._layout, self.indices = packed_scopes(assembly.scopes, program.sizes)
         values, scopes, recording = assembly.values.tolist(), assembly.scopes, assembly.recording
         choices, lists, end = [], [np.zeros((1, 4), np.int64)], 1
@@ -235,15 +210,15 @@ class Decoder:
     def best(self, workspace: Workspace, states: Array, rows: range) -> None:
         """Fill some columns of `states`, whose rows are `indices`, after a max-sum run."""
         kernel = _best.sized(self._work * len(rows))
-        kernel(*self._arguments(), workspace[0], states, rows.start, rows.stop)
+        kernel(self._plan(), workspace[0], states, rows.start, rows.stop)
 
     def draw(self, workspace: Workspace, count: int, generator: np.random.Generator) -> Array:
         """Samples as columns, whose rows are `indices`, after a run whose total is not zero."""
-        states = np.empty((len(self.indices), count), np.int32)
+        states = np.zeros((len(self.indices), count), np.int32)
         linear = self.tape.semifield.multiply is TIMES
         kernel = _draw.sized(self._work + 10 * count * len(self._choices))
-        kernel(*self._arguments(), workspace[0], states, linear, generator)
+        kernel(self._plan(), workspace[0], states, linear, generator)
         return states
 
-    def _arguments(self) -> tuple[Array, ...]:
+    def _plan(self) -> tuple[Array, ...]:
         return self._choices, *self._layout, self._listed, np.empty((self._terms, 4), np.int64)

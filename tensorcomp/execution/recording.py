@@ -40,7 +40,7 @@ class Recording(NamedTuple):
 
 @inline
 def _project(keys: Array, axes: Array, shared: Array, kept: Array) -> None:
-    """Renumber keys twice. An axis is its size and its stride in each new key, the fastest first."""
+    """Renumber keys twice. An axis is its size and its stride in each new key, fastest first."""
     for entry in range(len(keys)):
         key, first, second = keys[entry], 0, 0
         for axis in range(len(axes)):

@@ -20,7 +20,7 @@ from tensorcomp.kernels.threads import cores, in_parallel, shares
 from tensorcomp.semifields import LOG, Array
 
 LANES = 32
-"""Rows in a block: enough to fill the vector units, and few enough for its values to stay cached."""
+"""Rows in a block: enough to fill the vector units, and few enough to stay in cache."""
 
 _ROUND_CELLS = 2**21  # Of output, between which memory is handed back.
 _EXPONENTIAL = 100  # What a sum of logarithms costs, in products.
@@ -40,7 +40,7 @@ class Round(NamedTuple):
 
 
 class RowRunner:
-    """A runner for batches. Evidence comes as a row of codes for each picked, then weighted, index."""
+    """A runner for batches. Evidence is a row of codes for each picked, then weighted, index."""
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner

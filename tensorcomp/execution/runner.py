@@ -112,6 +112,7 @@ class Runner:
 
     def new_tape(self, lanes: int, skip_zeros: bool, threads: int = 1) -> Tape | None:
         """A tape for this schedule, if one fits."""
+        from tensorcomp.execution.assembly import assemble
         from tensorcomp.execution.tape import Tape
 
         schedule = self.schedule
@@ -121,7 +122,7 @@ class Runner:
                 limit = min(schedule.limits.memory(wish) / threads, _TAPE_BYTES)
                 limit = min(limit, schedule.peak_bytes) if schedule.promised else limit
                 tables = (self.tensors, self.semifield, self.picked)
-                return Tape(schedule.program, *tables, lanes, limit, skip_zeros)
+                return Tape(assemble(schedule.program, *tables, lanes, limit, skip_zeros))
         return None
 
     @property
@@ -155,7 +156,7 @@ class Runner:
         self._undecided = False
 
     def _has_sparse_outputs(self) -> bool:
-        """Whether the results, which a tape holds dense, would dwarf the tables that they come from."""
+        """Whether the results, which a tape holds dense, would dwarf the tables."""
         if not any(type(tensor) is Sparse for tensor in self.tensors):
             return False
         program = self.schedule.program

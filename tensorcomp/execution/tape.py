@@ -3,44 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from tensorcomp.execution.answer import Answer, Findings, Packed, Place
-from tensorcomp.execution.assembly import assemble
+from tensorcomp.execution.assembly import Assembly
 from tensorcomp.execution.replay import UNOBSERVED, WATCHED, WEIGHED, replay
 from tensorcomp.execution.scaling import out_of_range
 from tensorcomp.kernels.jit import ring, worth_compiling
-from tensorcomp.kernels.tensor import Indices, Tensor
 from tensorcomp.planning.program import Program
-from tensorcomp.semifields import Array, Semifield
+from tensorcomp.semifields import Array
 
 Workspace = tuple[Array, Array]
 """A tape's memory, and what is known of each value in it. One thread has it at a time."""
 
 
 class Tape:
-    """A program with its tables. The arguments are those of `assemble`."""
+    """An assembled program, ready to run from any number of threads."""
 
-    def __init__(
-        self,
-        program: Program,
-        tensors: Sequence[Tensor],
-        semifield: Semifield,
-        picked: Indices,
-        lanes: int,
-        limit: float,
-        skip_zeros: bool,
-        retain: bool = False,
-    ) -> None:
-        self.program, self.semifield, self.lanes = program, semifield, lanes
-        self.assembly = assemble(
-            program, tensors, semifield, picked, lanes, limit, skip_zeros, retain
-        )
-        self.columns = {index: k for k, index in enumerate(picked + program.weighted)}
+    def __init__(self, assembly: Assembly) -> None:
+        program, semifield = assembly.program, assembly.semifield
+        self.assembly, self.program, self.semifield = assembly, program, semifield
+        self.lanes = assembly.lanes
+        self.columns = {index: k for k, index in enumerate(assembly.columns)}
         self.places, self.width = output_places(program)
         self._unobserved = np.full(len(self.columns) + 1, UNOBSERVED, np.int32)
         self._ring = ring(semifield, semifield.dtype)
@@ -91,7 +78,7 @@ class Tape:
         return Answer(self.semifield, out.item(0), Packed(out, places))
 
     def run_rows(self, codes: Array, out: Array, rows: range, workspace: Workspace) -> list[range]:
-        """Fill some rows of `out` from those columns of `codes`. Give the rows that left the range."""
+        """Fill some rows of `out` from those columns of `codes`. Give those that left the range."""
         kernel = self._replay or self._kernel(len(rows))
         arrays = (self._ring, *self.assembly[:2], *workspace, codes.reshape(-1), out.reshape(-1))
         failed, row = [], rows.start

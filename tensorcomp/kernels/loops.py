@@ -86,7 +86,7 @@ def run_nest(
 
 
 @inline
-def _list_axes(step: Array, starts: Array, indices: Array, sizes: Array, axes: Array) -> int:
+def list_axes(step: Array, starts: Array, indices: Array, sizes: Array, axes: Array) -> int:
     """Fill `axes` with (three strides, size, index), fastest first in the largest operand."""
     largest, most = 0, 0
     for side in range(3):
@@ -140,7 +140,7 @@ def _lay_out(
     used = 0
     for s in range(len(steps)):
         nest = nests[s]
-        count = _list_axes(steps[s], starts, indices, sizes, axes)
+        count = list_axes(steps[s], starts, indices, sizes, axes)
         inner, run = 0, 1
         while steps[s, 3] and inner < count and run < _BLOCK // 2:
             contiguous = axes[0, 0] + axes[0, 1] > 0

@@ -105,7 +105,7 @@ def local(options: Options) -> Options:
 def posteriors(
     engine: Engine, sets: tuple[Indices, ...], frame: Any, impossible: Impossible, options: Options
 ) -> list[Array]:
-    """For each set, an array of its posterior in each row. Several must each be within an operand."""
+    """For each set, its posterior in each row. If there are several, each is within an operand."""
     if not engine.semifield.metric or engine.semifield.dtype.kind != "f":
         raise TensorcompError(f"A batch of posteriors means nothing in {engine.semifield}.")
     check_choice(impossible)

@@ -66,7 +66,7 @@ class Interpretation:
         return self.tensors_of(self.paired(self.reducer.summand(need, key)))
 
     def paired(self, product: Product) -> list[Operand]:
-        """A product's operands. A dense table and its own marginal make one: a conditional table."""
+        """A product's operands. A dense table over its own marginal is one, a conditional table."""
         operands: list[Operand] = []
         alone: dict[Factor, int] = {}
         for factor, power in product.items():

@@ -96,7 +96,7 @@ def impossible(evidence: Evidence) -> ImpossibleEvidenceError:
 
 
 class Posteriors(Mapping[str, Table]):
-    """From every variable to its own posterior. The numbers are all there; tables come on demand."""
+    """From every variable to its own posterior. The numbers are there; tables come on demand."""
 
     __slots__ = ("_findings", "_parts", "_positions", "_variables")
 

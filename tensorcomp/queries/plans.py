@@ -148,7 +148,7 @@ def operand_names(
 
 
 def _name(operand: Operand, symbols: Sequence[str]) -> str:
-    """`f` for a table, `[f/Σf]` for it over its own marginal, and `1/Σf` for that marginal alone."""
+    """`f` for a table, `[f/Σf]` for it over its own marginal, and `1/Σf` for the divisor alone."""
 
     def of(factor: Factor) -> str:
         symbol = name_text(symbols[factor.position])

@@ -51,8 +51,9 @@ def require_valid(
         states = variables.assignment((i, int(c[0])) for i, c in zip(tuples.indices, tuples.coords))
         place = ", ".join(f"{name}={label!r}" for name, label in states.items())
         others = len(tuples.values) - 1
+        more = f" and {others:,} more tuples" if others else ""
         cause = (
-            f"at {place}{f' and {others:,} more tuples' * (others > 0)}, the left side has weight but "
+            f"at {place}{more}, the left side has weight but "
             f"the marginal of {right} is zero. Give that side an entry there, or remove those "
             "entries from the left"
             if states
