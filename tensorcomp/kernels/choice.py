@@ -67,6 +67,9 @@ def dense_kernel(extents: Extents, semifield: Semifield, whole: bool = False) ->
         return "loops"
     short = min(rows, columns)
     if semifield.add is PLUS and not whole:
+        # Moving many short axes into place costs more than BLAS saves, unless cells are reused.
+        if extents.axes > 5 and extents.work < 4 * sum(extents.cells):
+            return "loops"
         return "blas" if inner >= 4 and (short >= 8 or extents.stack == 1) else "loops"
     if semifield is LOG:
         return "blas" if inner >= 2 and short >= 2 else "loops"
