@@ -17,11 +17,14 @@ from tensorcomp.kernels.contraction import coalesced
 from tensorcomp.kernels.memory import require_memory
 from tensorcomp.kernels.numbers import Logarithms, Numbers, Plain
 from tensorcomp.kernels.patterns import ENTRY, Block, Sizes, axes_of, block_of
-from tensorcomp.kernels.tensor import Indices, Tensor, is_foreign
+from tensorcomp.kernels.tensor import Dense, Indices, Tensor, is_foreign
+from tensorcomp.kernels.weights import Bounded
 from tensorcomp.planning.network import cells
 from tensorcomp.planning.rows import bytes_per_row, row_schedule
 from tensorcomp.planning.schedule import Limits, Schedule
 from tensorcomp.semifields import AND, MIN_PRODUCT, PLUS, Array, Semifield, namespace
+
+_MANY_STATES = 8  # Enough to fill the vector units without the rows.
 
 
 @dataclass
@@ -126,15 +129,23 @@ class Arithmetic:
         return block_of(tensor, self.numbers(axes_of(tensor), tensor.values))
 
     def contract(
-        self, blocks: Sequence[Block], output: Indices, sets: Sequence[Indices] | None = None
+        self,
+        blocks: Sequence[Block],
+        output: Indices,
+        weights: Sequence[Dense] = (),
+        sets: Sequence[Indices] | None = None,
     ) -> list[Block]:
-        """The product of some blocks, summed onto `output` or else onto each of `sets`.
+        """The product of some blocks and weights, summed onto `output` or else onto each of `sets`.
 
         Rows ride along as one more index, which is never summed. Axes come in any order.
         """
-        planned = self._schedule(blocks, output, sets)
+        scopes = [x.indices for x in blocks] + [x.indices for x in weights]
+        planned = self._schedule(blocks, scopes, output, sets)
+        if sets is None and (result := self._fused(planned, blocks, weights)):
+            return [result]
+        self._require_room(planned, scopes)
         program, sizes = planned.program, self.sizes
-        values: list[Any] = [*blocks, None]
+        values: list[Any] = [*blocks, *map(self._weight, weights), None]
         unit, last_uses = program.unit, program.last_uses()
         for number, (left, right, _) in enumerate(program.steps):
             keep = (*program.scopes[len(values)], ROW)
@@ -149,19 +160,47 @@ class Arithmetic:
                     values[operand] = None
         return [values[value] for value in program.outputs]
 
+    def _weight(self, weight: Dense) -> Block:
+        values = weight.values
+        if values.ndim == 2 and len(values) < _MANY_STATES:
+            values = values.reshape(-1).reshape(values.shape)  # Each state's rows side by side.
+        return Block(self.numbers(weight.indices, values))
+
+    def _fused(
+        self, planned: Schedule, blocks: Sequence[Block], weights: Sequence[Dense]
+    ) -> Block | None:
+        if not (self.sizes.get(ROW) and libraries.is_torch(self.setting.like)):
+            return None
+        inputs = []
+        for numbers, coords in blocks:
+            if coords or not isinstance(numbers, Bounded) or type(numbers.exponent) is not int:
+                return None
+            inputs.append(numbers.tensor)
+        inputs += [weight.holding(self.setting.array(weight.values)) for weight in weights]
+        if not any(ROW in tensor.indices for tensor in inputs):
+            return None
+        from tensorcomp.execution import fused  # It imports torch.
+
+        result = fused.run(planned, inputs, self.sizes[ROW])
+        return None if result is None else Block(Bounded.of(*result))
+
     def _schedule(
-        self, blocks: Sequence[Block], output: Indices, sets: Sequence[Indices] | None
+        self,
+        blocks: Sequence[Block],
+        scopes: Sequence[Indices],
+        output: Indices,
+        sets: Sequence[Indices] | None,
     ) -> Schedule:
-        scopes, sizes = [block.indices for block in blocks], self.sizes
-        densities = [
-            max(b.numbers.sizes[ENTRY], 1) / cells([sizes[i] for i in b.coords]) if b.coords else 1
-            for b in blocks
-        ]
-        planned = row_schedule(scopes, sizes, densities, output, self.limits, sets)
-        if ROW in sizes and libraries.visible(self.setting.like) is not None:  # On the host.
-            needed = sizes[ROW] * bytes_per_row(planned, scopes)
-            require_memory(needed, f"A batch of {sizes[ROW]:,} rows", self.limits.memory_limit)
-        return planned
+        sizes, densities = self.sizes, [1.0] * len(scopes)
+        for number, (numbers, coords) in enumerate(blocks):
+            if coords:
+                densities[number] = max(numbers.sizes[ENTRY], 1) / cells([sizes[i] for i in coords])
+        return row_schedule(scopes, sizes, densities, output, self.limits, sets)
+
+    def _require_room(self, planned: Schedule, scopes: Sequence[Indices]) -> None:
+        if (rows := self.sizes.get(ROW)) and libraries.visible(self.setting.like) is not None:
+            needed = rows * bytes_per_row(planned, scopes)
+            require_memory(needed, f"A batch of {rows:,} rows", self.limits.memory_limit)
 
 
 def einsum(

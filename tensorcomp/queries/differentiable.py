@@ -294,12 +294,12 @@ class _Run:
         """By one backward pass for the sets that lie within an operand, and singly for the rest."""
         observed, asked = self._observations, {index for scope in scopes for index in scope}
         need = asked.union(observed.states, observed.columns, observed.weights)
-        blocks = observed.restrict(self._source.operands(need), asked, self._arithmetic)
+        blocks, weights = observed.restrict(self._source.operands(need), asked, self._arithmetic)
         if len(scopes) == 1:
-            return self._arithmetic.contract(blocks, scopes[0])
+            return self._arithmetic.contract(blocks, scopes[0], weights)
         holders = [set(block.indices) for block in blocks]
         within = [s for s in scopes if len(s) < 2 or any(map(set(s).issubset, holders))]
-        found = dict(zip(within, self._arithmetic.contract(blocks, (), within)))
+        found = dict(zip(within, self._arithmetic.contract(blocks, (), weights, within)))
         return [found.get(scope) or self._marginals([scope])[0] for scope in scopes]
 
 

@@ -19,8 +19,6 @@ from tensorcomp.semifields import Array, namespace
 from tensorcomp.tables.cases import read_cases
 from tensorcomp.tables.domain import Domain
 
-_MANY_STATES = 8  # Enough to fill the vector units without the rows.
-
 
 class Observations(NamedTuple):
     """Evidence by index. An array may have a leading axis of rows."""
@@ -75,7 +73,9 @@ class Observations(NamedTuple):
         }
         return self._replace(columns=columns)
 
-    def restrict(self, blocks: list[Block], asked: set[int], arithmetic: Arithmetic) -> list[Block]:
+    def restrict(
+        self, blocks: list[Block], asked: set[int], arithmetic: Arithmetic
+    ) -> tuple[list[Block], list[Dense]]:
         """The blocks, cut at the states that are known in every row, and weights for the rest."""
         uncut = asked.union(*[block.indices for block in blocks if block.coords])
         states = {index: state for index, state in self.states.items() if index not in uncut}
@@ -88,29 +88,29 @@ class Observations(NamedTuple):
             elif index not in states:
                 weights[index] = _indicators(column, index, arithmetic)
         for index, given in self.weights.items():
-            if given.ndim == 2:
-                given = given.T
-                if len(given) < _MANY_STATES:  # Flattening lays each state's rows side by side.
-                    given = given.reshape(-1).reshape(given.shape)
-            weights[index] = Block(arithmetic.numbers((index, ROW)[: given.ndim], given))
-        return [_cut(block, states, picks) for block in blocks] + list(weights.values())
+            weights[index] = (
+                Dense((index, ROW), given.T) if given.ndim == 2 else Dense((index,), given)
+            )
+        return [_cut(block, states, picks) for block in blocks], list(weights.values())
 
 
 def _cut(block: Block, states: dict[int, int], picks: dict[int, Array]) -> Block:
     numbers = block.numbers
+    if not (states or picks):
+        return block
     if not states.keys().isdisjoint(own := numbers.indices):
         rest = tuple([index for index in own if index not in states])
         numbers = numbers.moved(rest, lambda x: Dense(own, x).at(states).values)
     return Block(numbers.at(picks, ROW), block.coords)
 
 
-def _indicators(column: Array, index: int, arithmetic: Arithmetic) -> Block:
+def _indicators(column: Array, index: int, arithmetic: Arithmetic) -> Dense:
     semifield, xp = arithmetic.setting.semifield, namespace(column)
     states = libraries.beside(column, np.arange(arithmetic.sizes[index]))
     possible = (states.reshape((-1, 1)[: 1 + column.ndim]) == column) | (column < 0)
     if semifield.zero != 0:
         possible = xp.where(possible, semifield.one, semifield.zero)
-    return Block(arithmetic.numbers((index, ROW)[: possible.ndim], possible))
+    return Dense((index, ROW)[: possible.ndim], possible)
 
 
 def _likelihood(weights: Any, name: str, domain: Domain) -> Array:

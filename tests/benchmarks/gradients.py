@@ -70,7 +70,7 @@ def compare(name, model, device):
         run = opt_einsum.contract_expression(equation, *map(np.shape, shapes), optimize=path)
         # The peer is spared the denominators, which are 1 here.
         peers[peer], expected = timed(lambda run=run: finished(run(*inputs).log()), warm=2)
-    seconds, found = timed(ours, warm=2)
+    seconds, found = timed(ours, warm=20)  # Enough for it to decide to compile.
     torch.testing.assert_close(found[0], expected[0], atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(found[1][len(arrays) :], expected[1][len(arrays) :])
     return Row(name, seconds, peers)
