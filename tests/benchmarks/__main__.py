@@ -35,7 +35,13 @@ def main():
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         if not module.name.startswith("_"):
             importlib.import_module(f"tests.benchmarks.{module.name}")
-    results = {name: r for name in arguments.workloads or harness.WORKLOADS if (r := run(name))}
+    results = {}
+    for name in arguments.workloads or harness.WORKLOADS:
+        if result := run(name):
+            results[name] = result
+            if arguments.save:
+                saved = json.loads(arguments.save.read_text()) if arguments.save.exists() else {}
+                arguments.save.write_text(json.dumps(saved | results, indent=1))
 
     def margin(name):
         result = results[name]
@@ -46,9 +52,6 @@ def main():
         r = results[name]
         goals = r["goals"]
         print(f"{name:28} {r['mean']:7.2f} {goals[0]:7g} {r['least']:8.2f} {goals[1]:7g}")
-    if arguments.save:
-        saved = json.loads(arguments.save.read_text()) if arguments.save.exists() else {}
-        arguments.save.write_text(json.dumps(saved | results, indent=1))
 
 
 if __name__ == "__main__":

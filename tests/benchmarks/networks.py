@@ -116,7 +116,7 @@ def each(function, inputs, seconds=1.0, average=statistics.median):
     return average(times), answers
 
 
-def apart(function, *arguments, seconds=40, memory=12e9):
+def apart(function, *arguments, seconds=30, memory=12e9):
     """What a function returns in a process of its own, or None if it fails or takes too long."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)

@@ -277,7 +277,7 @@ def most_probable():
         runs = {"pyAgrum": agrum_explanations, "toulbar2": toulbar2_explanations}
         peers = {}
         for peer, run in runs.items():
-            if found := apart(run, path, cases, seconds=15):
+            if found := apart(run, path, cases, seconds=10):
                 theirs = [
                     model.log_probability({**a, **e}) for a, e in zip(found[0][1][:3], cases[WARM:])
                 ]
@@ -303,7 +303,7 @@ def pgmpy_samples(path, count):
 
 @workload(mean=10, least=2)
 def sample():
-    """100,000 samples from a model just loaded. pyAgrum's are not even turned into a frame."""
+    """100,000 samples from a model just loaded. Peers are timed on a fifth as many, and scaled."""
     for name, path, model in networks():
         model.sample(10_000)
         seconds, frame = once(functools.partial(tc.load(path).sample, 100_000, seed=0))
@@ -317,7 +317,7 @@ def sample():
         yield Row(
             name,
             seconds,
-            {p: r[0] for p, run in runs.items() if (r := apart(run, path, 100_000, seconds=30))},
+            {p: 5 * r[0] for p, run in runs.items() if (r := apart(run, path, 20_000, seconds=15))},
         )
 
 
