@@ -109,9 +109,14 @@ def test_the_density_scores_and_samples():
     expected = tc.fit(X[columns]).log_probability(X[columns])
     np.testing.assert_allclose(density.score_samples(X[columns]), expected, atol=1e-9)
     assert density.score(pd.DataFrame({"car": ["flying"], "class": [1]})) < expected.min()
-    drawn = CompositionalDensity().fit(X).sample(2000, random_state=0)
-    means = (frame.groupby("car")["rent"].mean() for frame in (drawn, whole))
-    np.testing.assert_allclose(*means, rtol=0.05)
+    density = CompositionalDensity().fit(X)
+    drawn, model = density.sample(50_000, random_state=0), density.model_
+    # Binning moves a mean, so that of the draws is held to the model's own.
+    for car, rents in drawn.groupby("car")["rent"]:
+        mean = model.posterior("rent", {"car": car}).to_numpy() @ model.states["rent"]
+        assert rents.mean() == pytest.approx(mean, rel=0.01)
+    shares = (pd.crosstab(f["car"], f["class"].astype(int), normalize=True) for f in (drawn, whole))
+    np.testing.assert_allclose(*shares, atol=0.03)
 
 
 def test_extras_load_only_when_asked_for_and_say_how_to_install():
