@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from tensorcomp.algebra.equivalence import equivalent, redundant_terms, simplify
     from tensorcomp.algebra.symbolic import formula
+    from tensorcomp.checking import check
     from tensorcomp.comparison.compare import compare_plans
     from tensorcomp.drawing.draw import draw
     from tensorcomp.einsums.backend import einsum_backend
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
     from tensorcomp.expressions.parser import parse
     from tensorcomp.formats import read_cases, read_table
     from tensorcomp.learning.fitting import fit
-    from tensorcomp.model import Model, check, load, load_evidence
+    from tensorcomp.loading import load, load_evidence
+    from tensorcomp.model import Model
     from tensorcomp.planning.search import auto_optimizer
     from tensorcomp.queries.variables import Likelihood
     from tensorcomp.semifields import Semifield
@@ -61,6 +63,7 @@ __all__ = [
 _HOMES = {
     "algebra.equivalence": "equivalent redundant_terms simplify",
     "algebra.symbolic": "formula",
+    "checking": "check",
     "comparison.compare": "compare_plans",
     "drawing.draw": "draw",
     "einsums.backend": "einsum_backend tensordot transpose",  # opt_einsum looks for the last two.
@@ -69,7 +72,8 @@ _HOMES = {
     "expressions.parser": "parse",
     "formats": "read_cases read_table",
     "learning.fitting": "fit",
-    "model": "Model check load load_evidence",
+    "loading": "load load_evidence",
+    "model": "Model",
     "planning.search": "auto_optimizer",
     "queries.variables": "Likelihood",
     "semifields": "Semifield",

@@ -24,7 +24,7 @@ from tensorcomp.queries.engine import Engine, Options
 from tensorcomp.queries.interpretation import Interpretation
 from tensorcomp.queries.validity import require_valid
 from tensorcomp.queries.variables import Evidence, Variables
-from tensorcomp.semifields import Array, Semifield
+from tensorcomp.semifields import Array
 from tensorcomp.tables.alignment import Aligned, align
 from tensorcomp.tables.domain import States
 from tensorcomp.tables.table import Table
@@ -419,10 +419,7 @@ class Model:
 
     @cached_property
     def _featured(self) -> list[tuple[int, ...]]:
-        featured: dict[tuple[int, ...], tuple[int, ...]] = {}
-        for tensor in self._aligned.tensors:
-            featured.setdefault(tuple(sorted(tensor.indices)), tensor.indices)
-        return list(featured.values())
+        return marginals.featured_sets(self._aligned.tensors)
 
     @of_values
     def _explainer(self) -> Explainer:
@@ -474,49 +471,3 @@ def compose(left: Table | Model, right: Table | Model) -> Model:
     if not isinstance(right, Table | Model):
         return NotImplemented
     return Model._of(Pending.of(*(x if isinstance(x, Table) else x._source for x in (left, right))))
-
-
-def check(
-    expression: str | Expression | Model, tables: Iterable[Table] | None = None
-) -> audits.Validity:
-    """Which compositions are undefined on some tables, and at which tuples. It is true if none.
-
-    >>> report = check("B > BD", [Table([1, 1], "B"), Table([[1, 1], [0, 0]], ["B", "D"])])
-    >>> report.valid, report[0].tuples
-    (False, [{'B': 1}])
-
-    Args:
-        expression: An expression or its text, or a model made with `>>`, which has its tables.
-        tables: One for each term, in order.
-    """
-    from tensorcomp.expressions.parser import parse
-    from tensorcomp.queries import audits
-
-    model = expression
-    if not isinstance(model, Model):
-        model = Model._of(Composition.of(parse(model), () if tables is None else tables))
-    model = model._snapshot()
-    source = Interpretation(model._reducer, model._aligned.tensors, model._source.semifield)
-    return audits.validity(source, model.expression, model._variables)
-
-
-def load(
-    path: str | os.PathLike[str], *, dialect: str | None = None, semifield: Semifield | None = None
-) -> Model:
-    """Read a model, in the format that the file's extension names, gzipped or not.
-
-    Args:
-        dialect: Whose order of cells a UAI or XDSL file has: "standard", "agrum" or "pgmpy".
-        semifield: The user-defined semifield of a `.tcz` file, which holds no code.
-
-    Raises:
-        FormatError: With the file, the line and the cause.
-    """
-    composition = formats.read(path, dialect=dialect, semifield=semifield)
-    model = Model._of(composition)
-    return model if composition.known_valid else model._checked()
-
-
-def load_evidence(path: str | os.PathLike[str]) -> dict[str, int]:
-    """Read a UAI evidence file, as evidence for the model of its UAI file."""
-    return formats.read_evidence(path)

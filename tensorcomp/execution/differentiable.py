@@ -214,9 +214,8 @@ def einsum(
     # The zero of min-product is infinite, and would turn the gradient of a product to NaN.
     kind: Any = Logarithms.of if semifield is MIN_PRODUCT else Plain
     sizes = {i: size for tensor in tensors for i, size in zip(tensor.indices, tensor.shape)}
-    if (
-        0 in sizes.values() and semifield.add is not PLUS
-    ):  # torch and JAX take no maximum of nothing.
+    # torch and JAX take no maximum of nothing.
+    if 0 in sizes.values() and semifield.add is not PLUS:
         return setting.result(np.full([sizes[index] for index in output], semifield.zero))
     arithmetic = Arithmetic(setting, lambda i, x: kind(i, x, semifield), sizes, limits)
     (result,) = arithmetic.contract(list(map(arithmetic.block, tensors)), output)

@@ -65,7 +65,7 @@ def contract(
         del keys, right_keys, columns, right
         a, b = (x if x.distinct else conversion.in_order(x, semifield) for x in (a, b))
         return contract(a, b, keep, semifield, mask, limit)
-    if mask is not None and join > 2 * operands + 2**14:
+    if mask is not None and join > 2 * operands + 2**13:
         result = masked.contract(a, b, indices, semifield, mask, join, limit)
         if result is not None:
             return result

@@ -106,8 +106,7 @@ def posteriors(
     engine: Engine, sets: tuple[Indices, ...], frame: Any, impossible: Impossible, options: Options
 ) -> list[Array]:
     """For each set, its posterior in each row. If there are several, each is within an operand."""
-    if not engine.semifield.metric or engine.semifield.dtype.kind != "f":
-        raise TensorcompError(f"A batch of posteriors means nothing in {engine.semifield}.")
+    engine.require_posteriors(in_batch=True)
     check_choice(impossible)
     logs, cells = over_frame(
         engine, frame, partial(solve, sets=sets, options=local(options)), options

@@ -28,6 +28,7 @@ from tensorcomp.kernels.weights import Bounded, Wide
 from tensorcomp.queries import batches, soundness
 from tensorcomp.queries.engine import Engine, Options
 from tensorcomp.queries.interpretation import Factors, Interpretation
+from tensorcomp.queries.marginals import featured_sets
 from tensorcomp.queries.marginals import impossible as impossible_error
 from tensorcomp.queries.observations import Observations
 from tensorcomp.queries.quotients import Quotients
@@ -63,10 +64,7 @@ class Differentiable:
         **options: Unpack[Options],
     ) -> list[Table]:
         if sets is None:
-            featured: dict[frozenset[int], Indices] = {}
-            for tensor in self.tensors:
-                featured.setdefault(frozenset(tensor.indices), tensor.indices)
-            scopes = list(featured.values())
+            scopes = featured_sets(self.tensors)
         else:
             scopes = list(map(self.variables.indices, [sets] if isinstance(sets, str) else sets))
         return self._answer(where, options, False, lambda run: run.tables(scopes))
@@ -145,20 +143,14 @@ class Differentiable:
     def _posteriors(
         self, scopes: list[Indices], evidence: Evidence, options: Options
     ) -> list[Table]:
-        if not self.variables.semifield.metric:
-            raise TensorcompError(
-                f"A posterior means nothing in {self.variables.semifield}, where weights can "
-                "cancel. Ask for `marginal` with `where=`."
-            )
+        self._engine.require_posteriors()
         error = partial(impossible_error, evidence)
         return self._answer(evidence, options, False, lambda run: run.posteriors(scopes, error))
 
     def _batch(
         self, scopes: list[Indices], frame: Any, impossible: Any, options: Options
     ) -> list[Array]:
-        semifield = self.variables.semifield
-        if not semifield.metric or semifield.multiply is AND:
-            raise TensorcompError(f"A batch of posteriors means nothing in {semifield}.")
+        self._engine.require_posteriors(in_batch=True)
         batches.check_choice(impossible)
         return self._answer(frame, options, True, lambda run: run.batch(scopes, impossible))
 

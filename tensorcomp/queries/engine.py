@@ -182,6 +182,15 @@ class Engine:
                 f"{query} needs a sum-product or log model, and means nothing in {self.semifield}."
             )
 
+    def require_posteriors(self, in_batch: bool = False) -> None:
+        if not self.semifield.metric:
+            raise TensorcompError(
+                f"A posterior means nothing in {self.semifield}, where weights can cancel. "
+                "Ask for `marginal` with `where=`."
+            )
+        if in_batch and self.semifield.dtype.kind != "f":
+            raise TensorcompError(f"A batch of posteriors means nothing in {self.semifield}.")
+
     def log_total(self, options: Options) -> float:
         """That of the model without evidence, which is a constant of it."""
         if self._log_total is None:

@@ -9,7 +9,6 @@ import numpy as np
 from tensorcomp.errors import (
     ImpossibleEvidenceError,
     OutOfRangeError,
-    TensorcompError,
     TooLargeError,
     unknown,
 )
@@ -41,6 +40,14 @@ def marginals(
         parts = engine.marginals(together, findings, options).absolute(engine.semifield)
         found = {scope: parts[number] for number, scope in enumerate(together)}
     return [found[s] if s in found else marginal(engine, s, findings, options) for s in sets]
+
+
+def featured_sets(tensors: Sequence[Tensor]) -> list[Indices]:
+    """Each distinct set of indices, with the axes of the first table that has it."""
+    featured: dict[Indices, Indices] = {}
+    for tensor in tensors:
+        featured.setdefault(tuple(sorted(tensor.indices)), tensor.indices)
+    return list(featured.values())
 
 
 def within_operands(
@@ -76,11 +83,7 @@ def _rarest(holders: dict[int, list[Indices]], scope: Indices) -> list[Indices]:
 
 
 def normalised(engine: Engine, answer: Answer, evidence: Evidence) -> Parts:
-    if not engine.semifield.metric:
-        raise TensorcompError(
-            f"A posterior means nothing in {engine.semifield}, where weights can cancel. "
-            "Ask for `marginal` with `where=`."
-        )
+    engine.require_posteriors()
     if answer.total == answer.semifield.zero:
         raise impossible(evidence)
     return answer.normalised(engine.semifield)
