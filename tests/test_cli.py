@@ -276,3 +276,30 @@ def test_a_closed_pipe_is_quiet():
         assert child.stdout.readline() == b"a,b,c\n"
         child.stdout.close()
         assert child.stderr.read() == b""
+
+
+def test_missing_texts_and_files_without_a_header(folder):
+    (folder / "delays.csv").write_text("10,a,5\n2,a,NA\n2,b,7\n9,?,1\n")
+    line = "compose {0,1} delays.csv --no-header --value 2 --on 0 --missing NA --missing ?"
+    assert "is empty" in run(line, 1).stderr
+    assert rows(f"{line} --skip-empty") == [{"0": "2", "2": 7}, {"0": "10", "2": 5}]
+
+
+def test_every_tuple_of_an_undefined_composition_can_be_listed(folder):
+    (folder / "makers.csv").write_text("item,maker,n\nnib,a,1\n")
+    found = json.loads(run(f"check {CUBES} --format json", 1).stdout)
+    assert [row["item"] for row in found] == ["ink", "pen"]
+
+
+def test_doubtful_compositions_get_a_warning(folder):
+    (folder / "hair.csv").write_text("Hair,Eye,Freq\nred,blue,3\n")
+    warnings = run("compose '{shop} > {Hair}' sales.csv hair.csv --total").stderr
+    assert "shares no variable" in warnings
+    assert "--value 'Freq'" in warnings
+
+
+def test_cases_name_any_kind_of_state_by_its_text(folder):
+    tc.fit(pd.DataFrame({"age": pd.cut([1, 5, 9], 2), "job": list("aab")})).save("binned.tcz")
+    run("sample binned.tcz -n 5 -o cases.csv")
+    found = rows("query binned.tcz job --cases cases.csv --ignore job")
+    assert [row["P(job=a)"] + row["P(job=b)"] for row in found] == pytest.approx([1] * 5)

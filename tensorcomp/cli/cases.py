@@ -50,7 +50,13 @@ def answered(
                         "Pass --allow-impossible to leave such answers empty."
                     ) from None
                 except UnknownNameError:  # Again, to number its row within the whole file.
-                    read_cases(part.select(observed), model._variables.domains, first_row=done)
+                    try:
+                        read_cases(part.select(observed), model._variables.domains, first_row=done)
+                    except UnknownNameError as error:
+                        advice = (
+                            "Rows count from the header. Use --missing for texts that mean empty."
+                        )
+                        raise records.fault(f"{error} {advice}") from None
                     raise
                 batch = dict(zip(part.column_names, part.columns))
                 for name, column in answers.items():  # A completed column replaces its own.

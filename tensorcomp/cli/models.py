@@ -13,7 +13,7 @@ import tensorcomp as tc
 from tensorcomp import formats
 from tensorcomp.cli import options
 from tensorcomp.cli.output import Output, echo, state_rows, table_batches
-from tensorcomp.expressions.expression import Expression
+from tensorcomp.expressions.expression import Expression, term_text
 
 _value = click.option(
     "--value",
@@ -26,6 +26,10 @@ _value = click.option(
 _decimal = click.option(
     "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if 1,234 leaves doubt."
 )
+_skip = click.option(
+    "--skip-empty", is_flag=True, help="Leave out rows whose key or value is empty."
+)
+_COUNTS = {"count", "counts", "freq", "frequency", "n", "value", "weight"}
 
 
 def _tables(
@@ -34,6 +38,7 @@ def _tables(
     values: Sequence[str],
     semifield: str,
     csv: dict[str, Any],
+    skip_empty: bool,
 ) -> list[tc.Table]:
     """A table for each term. A file that serves several is read once."""
     from tensorcomp.formats import tabular
@@ -54,14 +59,25 @@ def _tables(
         with click.open_file(path, "rb") as file:
             records = Records(file, wanted, CsvOptions(**csv))
             sources[path] = records, tabular.whole(records, wanted)
-        if not values and len(spare := [c for c in records.columns if c not in wanted]) == 1:
+        spare = [column for column in records.columns if column not in wanted]
+        spare = [column for column in spare if column.casefold() in _COUNTS] or spare
+        if not values and len(spare) == 1:
             advice = f"Pass --value {spare[0]!r} to use that column, or --value '' to count."
             warnings.warn(f"The rows of {path} are counted. {advice}", stacklevel=1)
+    for term, name in zip(expression.terms, paths):
+        if count > 1 and sum(not set(term).isdisjoint(other) for other in expression.terms) == 1:
+            cause = f"{term_text(term)} of {name} shares no variable with another term"
+            warnings.warn(f"{cause}, so it is taken as independent of them.", stacklevel=1)
+            break
     any_text = any(records.is_text for records, _ in sources.values())
     tables = []
     for path, term, value in zip(paths, expression.terms, columns):
         records, frame = sources[path]
         frame = tabular.as_text(records, frame, term) if any_text else frame
+        if skip_empty:
+            frame = frame.select(
+                [name for name in dict.fromkeys((*term, value)) if name]
+            ).drop_null()
         tables.append(tabular.table_of(records, frame, term, value or None, semifield))
     return tables
 
@@ -80,6 +96,7 @@ def _tables(
 @options.output
 @options.csv
 @_decimal
+@_skip
 @options.limits
 def compose(
     expression: str,
@@ -93,6 +110,7 @@ def compose(
     output: Output,
     csv: dict[str, Any],
     decimal: str | None,
+    skip_empty: bool,
     limits: dict[str, Any],
 ) -> None:
     """Compose cubes from CSV or Parquet files, and give a marginal.
@@ -108,7 +126,8 @@ def compose(
     if total and on:
         raise click.UsageError("--total keeps no variable, so it doesn't go with --on.")
     parsed = tc.parse(expression)
-    model = tc.Model(parsed, _tables(parsed, files, values, semifield, {**csv, "decimal": decimal}))
+    layout = {**csv, "decimal": decimal}
+    model = tc.Model(parsed, _tables(parsed, files, values, semifield, layout, skip_empty))
     if save:
         model.save(save)
     if not save or on or total or where or any(output):
@@ -124,6 +143,8 @@ def compose(
 @options.semifield
 @options.csv
 @_decimal
+@_skip
+@options.output
 @options.dialect
 def check(
     source: str,
@@ -132,11 +153,14 @@ def check(
     semifield: str,
     csv: dict[str, Any],
     decimal: str | None,
+    skip_empty: bool,
+    output: Output,
     dialect: str | None,
 ) -> None:
     """Check that a model file, or a composition of cubes, is valid.
 
-    The exit status is 1 if it isn't.
+    The exit status is 1 if it isn't. With --format or --output, the result is every tuple at
+    which the first undefined composition fails.
 
     \b
     Examples:
@@ -145,8 +169,12 @@ def check(
     """
     if files:
         parsed = tc.parse(source)
-        tables = _tables(parsed, files, values, semifield, {**csv, "decimal": decimal})
-        echo(report := tc.check(parsed, tables))
+        tables = _tables(parsed, files, values, semifield, {**csv, "decimal": decimal}, skip_empty)
+        report = tc.check(parsed, tables)
+        if any(output) and not report:
+            output.write(table_batches(report[0].table, "undefined"))
+        else:
+            echo(report)
         if not report:
             raise SystemExit(1)
     else:
@@ -159,11 +187,10 @@ def check(
 @click.argument("data", type=click.File("rb"))
 @click.option("-o", "--output", type=options.FILE, required=True, help="The model file to write.")
 @click.option("-e", "--expression", help="The structure. By default it is learned.")
-@click.option("--width", type=click.IntRange(1), help="Of a learned structure; 1 is a tree.")
+@click.option("--width", type=click.IntRange(0), help="Of a learned structure; 1 is a tree.")
 @click.option("--smoothing", type=click.FloatRange(0), help="A pseudo-count for every cell.")
 @click.option("--weights", metavar="COLUMN", help="How many cases each row stands for.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out.")
-@click.option("--no-header", is_flag=True, help="The first row is data. Columns are 0, 1, 2...")
 @options.csv
 @_decimal
 def fit(
@@ -174,7 +201,6 @@ def fit(
     smoothing: float | None,
     weights: str | None,
     ignore: Sequence[str],
-    no_header: bool,
     csv: dict[str, Any],
     decimal: str | None,
 ) -> None:
@@ -191,10 +217,11 @@ def fit(
     formats.require_writable(output)
     numeric = [weights] if weights else []
     columns = [*tc.parse(expression).frame, *numeric] if expression else []
-    layout = CsvOptions(**csv, decimal=decimal, header=not no_header)
+    layout = CsvOptions(**csv, decimal=decimal)
     records = Records(data, [*columns, *numeric, *ignore], layout)
     frame = tabular.whole(records, columns, ignore)
     frame = tabular.with_numbers(records, frame, weights) if weights else frame
+    frame = tabular.in_order(frame)
     settings = options.present(width=width, smoothing=smoothing, weights=weights)
     tc.fit(frame, expression, **settings).save(output)
 

@@ -97,6 +97,15 @@ csv = _group(
         "--separator", type=_character, metavar="CHAR", help="Of CSV, if it is detected wrongly."
     ),
     encoding=click.option("--encoding", metavar="NAME", help="Of CSV, if it is not Unicode."),
+    header=click.option(
+        "--no-header", "header", flag_value=False, default=True, help="CSV columns are 0, 1, 2..."
+    ),
+    missing=click.option(
+        "--missing",
+        multiple=True,
+        metavar="TEXT",
+        help="A cell of CSV that means empty, as NA may.",
+    ),
 )
 cases = click.option(
     "--cases",

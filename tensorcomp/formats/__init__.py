@@ -77,7 +77,8 @@ def read_table(
     """A table from a CSV or Parquet file, as `Table.from_frame` makes one from a frame.
 
     Args:
-        csv: `encoding`, `separator` or `decimal`, where that can't be detected, or `header=False`.
+        csv: `encoding`, `separator` or `decimal`, where that can't be detected; `header=False`;
+            or `missing`, the texts that mean an empty cell.
     """
     from tensorcomp.formats.records import CsvOptions, Records
     from tensorcomp.formats.tabular import table_of, whole
@@ -98,7 +99,8 @@ def read_cases(
 
     Args:
         states: A model's `states`. With them, `1.0` is the state "1" and `TRUE` the state "true".
-        csv: `encoding` or `separator`, where that can't be detected, or `header=False`.
+        csv: `encoding` or `separator`, where that can't be detected; `header=False`; or `missing`,
+            the texts that mean an empty cell.
     """
     from tensorcomp.formats.records import CsvOptions, Records
     from tensorcomp.formats.tabular import cases, joined, whole

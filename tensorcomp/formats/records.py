@@ -16,7 +16,7 @@ import unicodedata
 import warnings
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
@@ -63,6 +63,8 @@ class CsvOptions:
     decimal: str | None = None
     header: bool = True
     """Without a header, columns are named "0", "1" and so on."""
+    missing: str | Iterable[str] = ()
+    """Texts that mean an empty cell."""
 
 
 class Records:
@@ -208,8 +210,10 @@ class Records:
         start, header = self._header(first)
         named = [k for k, name in enumerate(header) if name]
         names, done = self._spelled([header[k] for k in named]), 0
+        missing = self.options.missing
+        empty = ["", *([missing] if isinstance(missing, str) else missing)]
         for batch in chain([first.slice(start)], batches):
-            cells = [_cleaned(column) for column in batch.columns]
+            cells = [_cleaned(column, empty) for column in batch.columns]
             misfit = batch.column(named[-1]).is_null()
             for k in range(1, len(header)):  # A first column without a name numbers the rows.
                 misfit = misfit if header[k] else pc.or_(misfit, cells[k].is_valid())
@@ -223,7 +227,7 @@ class Records:
                     raise self.fault(
                         f"row {done + row + 1:,} below the header has the cells {found!r:.200}, "
                         f"which don't fit the columns {header!r:.200}. Look for a missing or a "
-                        "stray separator, or give the separator."
+                        "stray separator, give the separator, or say that there is no header."
                     )
                 table = table.filter(pc.invert(misfit))
             done += len(batch)
@@ -283,12 +287,12 @@ def relabelled(column: Any, change: Callable[[Any], Any]) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(labels.indices.take(column.indices), labels.dictionary)
 
 
-def _cleaned(column: pa.Array) -> pa.DictionaryArray:
+def _cleaned(column: pa.Array, empty: Iterable[str] = ("",)) -> pa.DictionaryArray:
     def clean(labels: pa.Array) -> pa.Array:
         labels = unguarded(pc.utf8_trim_whitespace(labels))
         if pc.string_is_ascii(labels).false_count:
             labels = pa.array([normal(label) for label in labels.to_pylist()], labels.type)
-        return pc.if_else(pc.equal(labels, ""), None, labels)
+        return pc.if_else(pc.is_in(labels, pa.array(empty, labels.type)), None, labels)
 
     return relabelled(column, clean)
 

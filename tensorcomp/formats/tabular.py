@@ -53,6 +53,24 @@ def joined(records: Records, parts: Iterable[pa.Table]) -> pa.Table:
     return frame.cast(plain) if records.is_text else frame
 
 
+def in_order(frame: pa.Table) -> pa.Table:
+    """Columns of text that are all numerals, as categories in the order of their numbers."""
+    for k, column in enumerate(frame.columns):
+        if pa.types.is_string(column.type) and _all_numerals(column[:100]):
+            labels = pc.unique(column).drop_null()
+            if _all_numerals(labels):
+                labels = labels.take(pc.sort_indices(labels.cast(pa.float64())))
+                codes = pc.index_in(column, labels).combine_chunks()
+                frame = frame.set_column(
+                    k, frame.column_names[k], pa.DictionaryArray.from_arrays(codes, labels)
+                )
+    return frame
+
+
+def _all_numerals(texts: Any) -> bool:
+    return pc.all(pc.match_substring_regex(texts, r"^-?\d{1,15}(\.\d+)?$"), min_count=0).as_py()
+
+
 def table_of(
     records: Records,
     frame: pa.Table,
@@ -68,7 +86,7 @@ def table_of(
         _require_filled(records, frame, variable)
     frame = frame if value is None else with_numbers(records, frame, value)
     try:
-        return Table.from_frame(frame, variables, value, semifield=semifield, name=name)
+        return Table.from_frame(in_order(frame), variables, value, semifield=semifield, name=name)
     except TensorcompError as error:
         raise records.fault(str(error)) from None
 

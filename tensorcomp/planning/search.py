@@ -132,15 +132,16 @@ def _auto(network: Network, runs: float, vetted: bool) -> Path:
     ceiling = math.inf
     if operands <= _GREEDY_OPERANDS and (vetted or budget() > 100 * _PYTHON * operands):
         greedy = judged(_ask_opt_einsum(network, "greedy"))
-        ceiling = greedy.operations  # What beats it must do so by both measures.
-        best = best if best.operations <= ceiling and best.cost < greedy.cost else greedy
+        if vetted:  # Users compare plans by their operations, so those must not be traded away.
+            ceiling = min(greedy.operations, 1.2 * best.operations)
+        best = min(each for each in (best, greedy) if each.operations <= ceiling)
 
     def consider(path: Path) -> None:
         nonlocal best
         if path != best.path and (new := judged(path)).operations <= ceiling:
             best = min(best, new)
 
-    if operands <= _EXHAUSTIVE_OPERANDS and ceiling < math.inf:
+    if operands <= _EXHAUSTIVE_OPERANDS and (vetted or budget() > 0.01):
         consider(_ask_opt_einsum(network, "optimal"))
     # Each round doubles the effort: many orders, and then annealing of the best of them.
     seeds = count(1)

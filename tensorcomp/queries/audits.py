@@ -77,7 +77,7 @@ class Validity(Listing[Undefined]):
         )
 
     def _cells(self) -> list[list[str]]:
-        cells = [["subexpression", "right side at", "tuples", "such as"]]
+        cells = [["subexpression", "right side from term", "tuples", "such as"]]
         for row in self.rows[:SHOWN]:
             examples = "; ".join(map(states_text, row._first(3))) or "the grand total"
             text = abridged(str(row.subexpression), 70)

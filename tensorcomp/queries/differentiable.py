@@ -163,7 +163,7 @@ class Differentiable:
         observations = Observations.of(evidence, self.variables)
         if batched is not None and batched != (observations.rows is not None):
             raise TensorcompError(
-                "A batch needs a frame, or evidence whose arrays have a leading axis of rows."
+                "A batch needs a frame, or torch or JAX evidence with a leading axis of rows."
                 if batched
                 else "This evidence has rows. Ask for `posterior_batch` or `log_probability`."
             )

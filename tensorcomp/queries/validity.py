@@ -55,7 +55,7 @@ def require_valid(
         cause = (
             f"at {place}{more}, the left side has weight but "
             f"the marginal of {right} is zero. Give that side an entry there, or remove those "
-            "entries from the left"
+            "entries from the left. `check` lists them all"
             if states
             else f"the left side has weight, but the grand total of {right} is zero"
         )

@@ -26,8 +26,8 @@ class Likelihood:
 
     Args:
         weights: Values in the model's semifield, for every state: in order, or by label in a
-            mapping, a pandas series or a table. An
-            array of shape (rows, states) is a batch. Gradients flow to a torch or JAX array.
+            mapping, a pandas series or a table. An array of shape (rows, states) is a batch.
+            Gradients flow to a torch or JAX array.
     """
 
     def __init__(self, weights: Mapping[Hashable, float] | Sequence[float] | Array) -> None:
@@ -84,6 +84,11 @@ class Variables:
             return Findings({numbers[v]: domains[v].positions[s] for v, s in evidence.items()}, {})
         except (KeyError, TypeError, AttributeError):
             pass  # Something is not a plain state.
+        if hasattr(evidence, "columns"):
+            raise TensorcompError(
+                "This query takes one case, not a frame. For every row, ask for `posterior_batch`, "
+                "`posteriors_batch`, `most_probable_batch` or `log_probability`."
+            )
         if not hasattr(evidence, "items"):
             raise TensorcompError(
                 "Evidence maps variables to states, as in {'smoke': 'yes'}, but this is "
@@ -99,6 +104,11 @@ class Variables:
                 )
             if isinstance(finding, Likelihood):
                 findings.weights[index] = self._likelihood(finding.weights, name)
+            elif getattr(finding, "ndim", 0):  # It could be a set, a mask, weights or rows.
+                raise TensorcompError(
+                    f"The evidence on {name!r} is an array. Give a `set` for any of some states, "
+                    "a tc.Likelihood for weights, or a frame for a state in each of many rows."
+                )
             elif _is_set_of_states(finding, domain):
                 findings.weights[index] = self._indicator(finding, name)
             else:
@@ -155,4 +165,4 @@ class Variables:
 def _is_set_of_states(finding: Any, domain: Domain) -> bool:
     if isinstance(finding, tuple | frozenset):  # These can be labels themselves.
         return finding not in domain.positions
-    return isinstance(finding, set | list | range) or np.ndim(finding) == 1
+    return isinstance(finding, set | list | range)

@@ -58,7 +58,12 @@ def read_cases(
         if str(column) in domains:
             columns[str(column)] = wrapped.get_column(column)
         elif not ignore_unknown_columns:
-            raise unknown("variable", column, domains, " among the frame's columns")
+            raise unknown(
+                "variable",
+                column,
+                domains,
+                " among the frame's columns, which must all be variables",
+            )
     variables = tuple(columns)
     codes = np.empty((len(variables), len(wrapped)), np.int32)
 
@@ -129,7 +134,8 @@ def _reading(label: Hashable) -> Hashable:
 def _readings(domain: Domain) -> Mapping[Hashable, list[Hashable]]:
     readings = defaultdict(list)
     for state in domain.labels if domain.labelled else ():
-        readings[_reading(state)].append(state)
+        for reading in {_reading(state), _reading(str(state))}:  # Files hold any state as text.
+            readings[reading].append(state)
     return readings
 
 

@@ -9,8 +9,6 @@ from __future__ import annotations
 import datetime
 from collections.abc import Hashable
 from contextlib import suppress
-from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -39,7 +37,7 @@ def wrap_frame(frame: Any) -> Any:
     except TypeError as error:
         raise TensorcompError(
             f"Expected a pandas, Polars or Arrow frame, not {type(frame).__name__}. "
-            "A lazy frame must be collected first."
+            "Collect a lazy frame first, and call `reset_index()` on a series of groups."
         ) from error
 
 
@@ -179,15 +177,10 @@ def plain_times(labels: Array) -> Array:
     return coarse if (coarse == labels).all() else labels
 
 
-@cache
-def _has_pyarrow() -> bool:
-    return find_spec("pyarrow") is not None
-
-
 def _arrow_strings(series: Any) -> list[Any] | None:
     """The chunks of a column of strings, if it is in Arrow's layout and worth a kernel."""
     native = series.to_native()
-    if not _has_pyarrow() or not len(native) or not worth_compiling(len(native) / 4):
+    if not len(native) or not worth_compiling(len(native) / 4):
         return None
     import pyarrow as pa
 
@@ -309,7 +302,7 @@ def decode_column(domain: Domain, numbers: Array, backend: Any) -> Any:
         return nw.new_series("", numbers.astype(np.int64), backend=backend)
     if isinstance(source, np.ndarray) and source.dtype.kind in "biuf":
         return nw.new_series("", codes.taken(source, numbers), backend=backend)
-    if isinstance(source, Texts) and _has_pyarrow():
+    if isinstance(source, Texts):
         import pyarrow as pa
 
         buffers = map(pa.py_buffer, (source.offsets, source.characters))

@@ -113,12 +113,24 @@ class Domain:
                 if len(new)
                 else self.source
             )
-        if self.labelled != other.labelled and len(labels) == self.size + other.size:
+        if len(labels) == self.size + other.size:
+            self._require_alike(other, variable)
+        return (Domain(labels) if len(labels) > self.size else self), positions
+
+    def _require_alike(self, other: Domain, variable: str) -> None:
+        """Refuse two sets of states that have none in common because they are of two kinds."""
+        if self.labelled != other.labelled:
             raise TensorcompError(
                 f"{variable!r} has labelled states in one table and unlabelled ones in another. "
                 "Tables align by label, so give both `states=`."
             )
-        return (Domain(labels) if len(labels) > self.size else self), positions
+        if self.size and other.size:
+            first, second = (each.labels_at(np.zeros(1, np.intp))[0] for each in (self, other))
+            if isinstance(first, str) != isinstance(second, str):
+                raise TensorcompError(
+                    f"{variable!r} has states such as {first!r} in one table and {second!r} in "
+                    "another, and none in common. Convert them to one type."
+                )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Domain, (self.source,)

@@ -48,7 +48,7 @@ class Listing(NamedTuple):
             [_shown(variable), *map(_shown, domain.labels_at(positions))]
             for (variable, domain), positions in zip(domains.items(), coords)
         ]
-        numbers = [f"{x:.6g}" if isinstance(x, float) else str(x) for x in values.tolist()]
+        numbers = list(map(_number, values.tolist()))
         rows = [_ends(list(row), _COLUMNS) for row in zip(*columns, ["value", *numbers])]
         if count > len(picked):
             rows.insert(1 + len(picked) // 2, [_GAP] * len(rows[0]))
@@ -82,6 +82,13 @@ def _picked(count: int) -> Any:
 
 def _ends(items: list[str], most: int) -> list[str]:
     return items if len(items) <= most else [*items[: most // 2], _GAP, *items[-most // 2 + 1 :]]
+
+
+def _number(x: object) -> str:
+    """Six digits, but every one before the point: a sum of money is not read in exponents."""
+    if not isinstance(x, float):
+        return str(x)
+    return f"{x:.0f}" if 1e5 <= abs(x) < 1e15 else f"{x:.6g}"
 
 
 def _shown(label: Any) -> str:

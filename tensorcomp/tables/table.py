@@ -263,6 +263,12 @@ class Table:
 
     __iter__ = None
 
+    def __float__(self) -> float:
+        """The value of a table on no variables, such as a grand total."""
+        if self._variables:
+            raise TypeError("Only a table on no variables is a number. Take `.marginal([])` first.")
+        return float(self[()])
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.to_numpy(), dtype)
 
