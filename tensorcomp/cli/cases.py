@@ -54,7 +54,7 @@ def answered(
                         read_cases(part.select(observed), model._variables.domains, first_row=done)
                     except UnknownNameError as error:
                         advice = (
-                            "Rows count from the header. Use --missing for texts that mean empty."
+                            "Rows count from the header. Pass --missing if a text means empty."
                         )
                         raise records.fault(f"{error} {advice}") from None
                     raise
