@@ -53,9 +53,7 @@ def answered(
                     try:
                         read_cases(part.select(observed), model._variables.domains, first_row=done)
                     except UnknownNameError as error:
-                        advice = (
-                            "Rows count from the header. Pass --missing if a text means empty."
-                        )
+                        advice = "Rows count from the header. Pass --missing if a text means empty."
                         raise records.fault(f"{error} {advice}") from None
                     raise
                 batch = dict(zip(part.column_names, part.columns))

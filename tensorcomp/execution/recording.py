@@ -1,8 +1,8 @@
 """Finding, once, which products of a program are not zero.
 
 Zeros multiply, so most cells of an intermediate may be zero whatever the evidence. A pass up the
-program joins the supports and lists each step's products, unless they fill so much of the step that
-dense loops are faster. A pass down drops those that never reach the result.
+program joins the supports and lists each step's products. A pass down drops those that never reach
+the result. A step that they still fill for the most part then goes back to dense loops.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ Products: TypeAlias = tuple[Array, Array, Array]
 """For each product, its offsets in the left operand, the right one and the result."""
 
 MAX_KEY = 2**62
-_SMALL_STEP = 4096  # Dense loops gain nothing here, and the zeros may serve later steps.
+_SMALL_STEP = 512  # Dense loops gain nothing here.
+_LARGE_STEP = 2**18  # Up to here, a step that will stay dense is joined for the sake of later ones.
 _BYTES_PER_PRODUCT = 40  # While recording. A tape keeps 12.
 
 
@@ -131,14 +132,15 @@ def record(
         raise TooLargeError(f"This query works on tables of {MAX_KEY:.2g} cells at most.")
     keys, dense = dict(supports), set(dense)
     found: dict[int, Products] = {}
+    worthwhile: dict[int, float] = {}  # The most products for which a list beats dense loops.
     room = min(limit / _BYTES_PER_PRODUCT, 2**30)
     for result, (left, right, _) in enumerate(program.steps[: program.forward], first):
         counts = [len(keys[v]) if v in keys else cells[v] for v in (left, right)]
         shared = tuple([index for index in scopes[left] if index in scopes[right]])
         work = cells[left] * cells[right] // math.prod(map(sizes.__getitem__, shared))
-        share = 0.9 if work <= _SMALL_STEP else density
+        share = max(density, 0.9 if work <= _LARGE_STEP else 0.5)
         filled = counts[0] / cells[left] * counts[1] / cells[right]
-        if filled < min(1.0, 2 * share) and max(counts) <= room:
+        if filled < min(1.0, 1.2 * share) and max(counts) <= room:
             most = int(min(work * share, room))
             operands = [keys[v] if v in keys else np.arange(cells[v]) for v in (left, right)]
             axes = _axes(scopes[left], scopes[right], shared, scopes[result], sizes)
@@ -147,12 +149,19 @@ def record(
             if count >= 0:
                 keys[result], found[result] = result_keys[:count], tuple(products)
                 room -= products.shape[1]
+                if work > _SMALL_STEP and max(cells[v] for v in (left, right, result)) * 64 < limit:
+                    worthwhile[result] = density * work
                 continue
         dense.update((left, right, result))
         room -= cells[result] * 8 / _BYTES_PER_PRODUCT
         if room < 0 or max(cells[left], cells[right]) * 8 > limit:
             raise TooLargeError("The products of this query don't fit in memory.")
-    recording = _pruned(program, keys, found, dense)
+    read = _prune(program, keys, found)
+    for result, most_listed in worthwhile.items():
+        if len(found[result][0]) > most_listed:
+            del found[result]
+            dense.update((result, *program.steps[result - first][:2]))
+    recording = _stored(program, keys, found, read, dense)
     for result in range(first + program.forward, len(scopes)):
         _record_backward(program, result, scopes, sizes, recording)
     return recording
@@ -169,41 +178,48 @@ def _axes(
     return axes[: len(left)], axes[len(left) :]
 
 
-def _pruned(
-    program: Program, keys: dict[int, Array], found: dict[int, Products], dense: set[int]
-) -> Recording:
-    """Drop the products that nothing reads, and turn entry numbers into offsets."""
-    recording = Recording({}, {}, {})
-    offsets: dict[int, Array] = {}  # Of each entry of a value, or -1 where it is not read.
+def _prune(
+    program: Program, keys: dict[int, Array], found: dict[int, Products]
+) -> dict[int, Array]:
+    """Drop the products that never reach the result. Give a mask of each value's entries that do."""
+    read: dict[int, Array] = {}
+    for result in reversed(found):
+        a, b, c = found[result]
+        if result in read and not read[result].all():
+            alive = read[result][c]
+            found[result] = a, b, c = a[alive], b[alive], c[alive]
+        for value, entries in zip(program.steps[result - program.unit - 1], (a, b)):
+            if value in keys:
+                read[value] = np.zeros(len(keys[value]), bool)
+                read[value][entries] = True
+    return read
 
-    def stored(value: int, entries: Array | None) -> Array:
-        """Settle a value's storage from the entries that are read, and give their offsets."""
+
+def _stored(
+    program: Program,
+    keys: dict[int, Array],
+    found: dict[int, Products],
+    read: dict[int, Array],
+    dense: set[int],
+) -> Recording:
+    """Settle where each entry lies, and turn the products' entry numbers into those offsets."""
+    recording = Recording({}, {}, {})
+
+    def offsets(value: int, entries: Array) -> Array:
         if value not in keys:
             return entries
-        read = np.full(len(keys[value]), entries is None)
-        if entries is not None:
-            read[entries] = True
         if value in dense:
-            offsets[value] = np.where(read, keys[value], -1)
-        else:
-            kept = np.flatnonzero(read)
-            recording.keys[value] = keys[value][kept]
-            if value < program.unit:
-                recording.entries[value] = kept
-            offsets[value] = np.full(len(read), -1, np.int32)
-            offsets[value][kept] = np.arange(len(kept), dtype=np.int32)
-        del keys[value]
-        return None if entries is None else offsets[value][entries]
+            return keys[value][entries]
+        mask = read.get(value, np.ones(len(keys[value]), bool))
+        recording.keys[value] = keys[value][mask]
+        if value < program.unit:
+            recording.entries[value] = np.flatnonzero(mask)
+        return entries if mask.all() else (mask.cumsum(dtype=np.int32) - 1)[entries]
 
-    for result in sorted(found, reverse=True):
-        stored(result, None)
-        a, b, c = found.pop(result)
-        c = offsets.pop(result)[c]
-        if len(c) and c.min() < 0:
-            alive = c >= 0
-            a, b, c = a[alive], b[alive], c[alive]
+    while found:
+        result, (a, b, c) = found.popitem()
         left, right, _ = program.steps[result - program.unit - 1]
-        recording.products[result] = stored(left, a), stored(right, b), c
+        recording.products[result] = offsets(left, a), offsets(right, b), offsets(result, c)
     return recording
 
 

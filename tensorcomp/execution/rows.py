@@ -15,12 +15,9 @@ from tensorcomp.execution.runner import Runner
 from tensorcomp.execution.tape import Tape, output_places
 from tensorcomp.kernels.codes import ranks, wide_codes
 from tensorcomp.kernels.contraction import densified
-from tensorcomp.kernels.jit import worth_compiling
+from tensorcomp.kernels.jit import ROWS, worth_compiling
 from tensorcomp.kernels.threads import cores, in_parallel, shares
 from tensorcomp.semifields import LOG, Array
-
-LANES = 32
-"""Rows in a block: enough to fill the vector units, and few enough to stay in cache."""
 
 _ROUND_CELLS = 2**21  # Of output, between which memory is handed back.
 _EXPONENTIAL = 100  # What a sum of logarithms costs, in products.
@@ -74,11 +71,11 @@ class RowRunner:
 
     def tape_for(self, count: int) -> Tape | None:
         """The tape for `count` rows, unless none fits or they are too few to compile for."""
-        wide = count >= LANES // 4
+        wide = count >= ROWS // 4
         if wide not in self._tapes:
             if not worth_compiling(100 * count * len(self.runner.schedule.program.steps)):
                 return None
-            tape = self.runner.new_tape(LANES, True, cores()) if wide else None
+            tape = self.runner.new_tape(ROWS, True, cores()) if wide else None
             self._tapes[wide] = tape or self.runner.new_tape(1, True, cores())
         return self._tapes[wide]
 

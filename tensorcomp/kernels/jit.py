@@ -27,6 +27,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 INTERPRETED_BUDGET = 300_000
 """Loop iterations that a process runs as Python, about a tenth of a second, before it compiles."""
 
+ROWS = 32
+"""Rows of a batch that run at once: enough to fill the vector units, few enough to stay cached."""
+
 int64: Any = np.int64
 """Widens an integer inside a kernel, where it then counts as any other."""
 
@@ -89,6 +92,15 @@ def at(array: Array, offset: int) -> Array:
 def row_of(matrix: Array, row: int) -> Array:
     """Like `at`, for a row of a matrix whose rows are each contiguous."""
     return matrix[row]
+
+
+def add_rows(ring: Any, z: Array, x: Array, y: Any) -> None:
+    """Add `x` times `y` into `z`, for `ROWS` numbers, inside a kernel. `y` may be one number.
+
+    Compiled, this is a few vector instructions, with none of a loop's tests for overlap or length.
+    """
+    for i in range(ROWS):
+        z[i] = add(ring, z[i], multiply(ring, x[i], y[i] if np.ndim(y) else y))
 
 
 def prefetch(array: Array, offset: int) -> None:

@@ -89,12 +89,13 @@ def store(_: Any, pointer: Any, lanes: Any) -> Any:
 
 @intrinsic
 def add_product(_: Any, ring: Any, total: Any, number: Any, lanes: Any) -> Any:
-    """`total` plus `number` times `lanes`, in the semifield."""
+    """`total` plus `number`, or a vector of them, times `lanes`, in the semifield."""
     add, multiply = ring.instance_class.names
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         _, total, number, lanes = arguments
-        product = _apply(builder, multiply, splat(builder, number, lanes.type), lanes)
+        factor = number if number.type == lanes.type else splat(builder, number, lanes.type)
+        product = _apply(builder, multiply, factor, lanes)
         return _apply(builder, add, total, product)
 
     return total(ring, total, number, lanes), generate

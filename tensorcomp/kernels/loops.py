@@ -21,7 +21,17 @@ from typing import Any
 import numpy as np
 
 from tensorcomp.errors import TooLargeError
-from tensorcomp.kernels.jit import Kernel, add, arithmetic_kernel, at, inline, multiply, ring
+from tensorcomp.kernels.jit import (
+    ROWS,
+    Kernel,
+    add,
+    add_rows,
+    arithmetic_kernel,
+    at,
+    inline,
+    multiply,
+    ring,
+)
 from tensorcomp.kernels.tensor import Dense, Indices
 from tensorcomp.kernels.threads import in_parallel, shares
 from tensorcomp.semifields import Array, Semifield
@@ -61,6 +71,13 @@ def run_nest(
         if run == 1:
             for m in range(count):
                 c0[in_c[m]] = add(ring, c0[in_c[m]], multiply(ring, a0[in_a[m]], b0[in_b[m]]))
+            continue
+        if scale_c == ROWS:
+            for m in range(count if b_moves else 0):
+                y = at(b0, in_b[m] * ROWS)
+                add_rows(ring, at(c0, in_c[m] * ROWS), at(a0, in_a[m] * ROWS), y)
+            for m in range(0 if b_moves else count):
+                add_rows(ring, at(c0, in_c[m] * ROWS), at(a0, in_a[m] * ROWS), b0[in_b[m]])
             continue
         for m in range(count):
             x, y = at(a0, in_a[m] * scale_a), at(b0, in_b[m] * scale_b)

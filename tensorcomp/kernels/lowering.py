@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 
 from tensorcomp.kernels import jit
-from tensorcomp.kernels.lanes import splat
+from tensorcomp.kernels.lanes import REGISTER_BYTES, add_product, filled, load, splat, store
 
 _OPTIONS = {"fastmath": set(jit.FAST_MATH), "forceinline": True}
 
@@ -68,6 +68,30 @@ def _pointer(_: Any, source: Any, offset: Any) -> Any:
 overload(jit.at, jit_options=_OPTIONS)(
     lambda array, offset: lambda array, offset: _pointer(array, offset)
 )
+
+
+@overload(jit.add_rows, jit_options=_OPTIONS)
+def _add_rows(ring, z, x, y):  # type: ignore[no-untyped-def]
+    moves = isinstance(y, types.CPointer)
+    if z.dtype == types.float64 and ring.instance_class.names[0] in ("plus", "max", "min"):
+        registers = (0,) * (jit.ROWS * 8 // REGISTER_BYTES)
+
+        def by_vector(ring, z, x, y):  # type: ignore[no-untyped-def]
+            total = load(z, filled(ring.zero, registers))
+            store(z, add_product(ring, total, load(y, total), load(x, total)))
+
+        def by_number(ring, z, x, y):  # type: ignore[no-untyped-def]
+            total = load(z, filled(ring.zero, registers))
+            store(z, add_product(ring, total, y, load(x, total)))
+
+        return by_vector if moves else by_number
+    pick = numba.njit((lambda y, i: y[i]) if moves else (lambda y, i: y), **_OPTIONS)
+
+    def by_loop(ring, z, x, y):  # type: ignore[no-untyped-def]
+        for i in range(jit.ROWS):
+            z[i] = jit.add(ring, z[i], jit.multiply(ring, x[i], pick(y, i)))
+
+    return by_loop
 
 
 @intrinsic

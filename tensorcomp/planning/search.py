@@ -25,7 +25,7 @@ _SHARE = 0.25  # Of the time that the runs will take, which the search may take.
 _LONGEST = 10.0  # Seconds of search.
 _HOPELESS = 1e14  # A cost from which the search is short, so that a refusal comes soon.
 _THIN = 1 / 8  # The density below which a table's zeros steer the search.
-_TAPED = 1e5
+_TAPED = 5e3
 _GREEDY_OPERANDS = 3000
 _EXHAUSTIVE_OPERANDS = 5
 
@@ -109,9 +109,9 @@ def _auto(network: Network, runs: float, vetted: bool) -> Path:
         densities=tuple([d if d < _THIN else 1.0 for d in network.densities])
     )
 
-    # A tape does once what evidence doesn't reach. Large steps don't go on one.
+    # A tape does once what evidence doesn't reach. Large steps go on one only in a batch.
     rates = [1.0] * operands
-    if kept and work < _TAPED * operands:
+    if kept and work < _TAPED * operands * runs:
         rates = [1.0 if observed else max(1 / runs, 0.01) for observed in network.observed]
 
     def judged(path: Path) -> _Candidate:

@@ -20,9 +20,9 @@ from tensorcomp.algebra.reduction import Symbol, connected
 from tensorcomp.errors import TensorcompError, TooLargeError
 from tensorcomp.execution.answer import Findings, logarithm
 from tensorcomp.execution.choices import Chooser
-from tensorcomp.execution.rows import LANES
 from tensorcomp.execution.runner import weight_vector
 from tensorcomp.kernels.contraction import coalesced, densified
+from tensorcomp.kernels.jit import ROWS
 from tensorcomp.kernels.tensor import Dense, Indices, Tensor
 from tensorcomp.queries import batches
 from tensorcomp.queries.engine import REPEATS, Engine, Options
@@ -193,7 +193,7 @@ def _chooser(
             picked,
             weighted,
             scores.limits(options),
-            REPEATS / 4 * lanes,
+            REPEATS / 2 * lanes,
             lanes,
         )
 
@@ -245,7 +245,7 @@ def _ranked(scores: Engine, findings: Findings, options: Options) -> Iterator[tu
 def _complete(scores: Engine, rows: batches.Rows, options: Options) -> tuple[Array, Array]:
     picked, weighted, codes = rows.split(scores, set())
     try:
-        chooser = _chooser(scores, picked, weighted, options, LANES)
+        chooser = _chooser(scores, picked, weighted, options, ROWS)
     except TooLargeError:
         chooser = _chooser(scores, picked, weighted, options)
     if chooser.is_sliced:
