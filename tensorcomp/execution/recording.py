@@ -181,7 +181,7 @@ def _axes(
 def _prune(
     program: Program, keys: dict[int, Array], found: dict[int, Products]
 ) -> dict[int, Array]:
-    """Drop the products that never reach the result. Give a mask of each value's entries that do."""
+    """Drop the products that never reach the result, and mark each value's entries that do."""
     read: dict[int, Array] = {}
     for result in reversed(found):
         a, b, c = found[result]
