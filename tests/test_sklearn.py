@@ -23,7 +23,8 @@ ESTIMATORS = [CompositionalClassifier(), CompositionalImputer(), CompositionalDe
 
 
 @estimator_checks.parametrize_with_checks(ESTIMATORS)
-def test_the_conventions(estimator, check):
+def test_the_conventions(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Or one of the checks skips itself.
     check(estimator)
 
 
