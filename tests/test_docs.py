@@ -1,6 +1,7 @@
-"""The manual's code and the examples run."""
+"""The code in the manual, the docstrings and the examples runs."""
 
 import doctest
+import importlib
 import re
 import runpy
 import sys
@@ -45,6 +46,18 @@ def test_page(page, tmp_path, monkeypatch):
             except doctest.DocTestFailure as failure:
                 pytest.fail(f"{failure.example.source}gave\n{failure.got}")
             namespace = test.globs
+
+
+@pytest.mark.parametrize(
+    "source",
+    [path for path in sorted(ROOT.glob("tensorcomp/**/*.py")) if ">>> " in path.read_text("utf-8")],
+    ids=lambda path: path.stem,
+)
+def test_docstrings(source):
+    with skipping_missing_extras():
+        module = importlib.import_module(".".join(source.relative_to(ROOT).with_suffix("").parts))
+    failed, attempted = doctest.testmod(module, optionflags=doctest.ELLIPSIS)
+    assert attempted and not failed
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)

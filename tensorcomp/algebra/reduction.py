@@ -14,8 +14,8 @@ interpretations and only there, which is why validity is always checked.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Collection, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from operator import eq
@@ -53,6 +53,8 @@ class Sum:
 Factor: TypeAlias = Symbol | Sum
 Product: TypeAlias = dict[Factor, int]
 """Factors and their powers. Denominators have negative ones."""
+Sums: TypeAlias = MutableMapping[tuple[object, ...], Sum]
+"""The sums made so far, by their bound variables and factors."""
 
 
 class Reducer:
@@ -73,7 +75,7 @@ class Reducer:
             scopes = [_variables(self.symbols_of(term)) for term in range(len(blocks))]
         self.tree = Tree(scopes, ends)
         self._denominators: dict[int, Product] = {}
-        self._sums: dict[tuple[object, ...], Sum] = {}
+        self._sums: Sums = {}
         _require_room(self.tree)
 
     def symbols_of(self, term: int) -> list[Symbol]:
@@ -89,7 +91,8 @@ class Reducer:
 
     def marginal(self, need: Collection[int], key: int = 0) -> Product:
         """The same marginal, with its sums in place."""
-        return self.split(self.summand(need, key), set(need))
+        # Its outer sums are not kept, or each new query would add to the reducer.
+        return _split(self.summand(need, key), set(need), ChainMap({}, self._sums))
 
     def product(self, terms: Sequence[int]) -> Product:
         """The value of a pruned subexpression, given by its terms in order."""
@@ -110,7 +113,7 @@ class Reducer:
             return known[node]
         first = self._firsts[node]
         if self._firsts[tree.ends[node]] == first + 1:  # The right side is a single table.
-            known[node] = {self._summed(self.symbols[first], set(tree.shared[node])): 1}
+            known[node] = {_summed(self.symbols[first], set(tree.shared[node]), self._sums): 1}
         else:
             # A denominator is made of denominators further right, so those come first.
             pruned: dict[int, list[int]] = {}
@@ -122,42 +125,44 @@ class Reducer:
                     waiting += terms[1:]
             for each in sorted(pruned, reverse=True):
                 shared = set(tree.shared[each])
-                known[each] = self.split(cancel(self.product(pruned[each]), shared), shared)
+                known[each] = _split(cancel(self.product(pruned[each]), shared), shared, self._sums)
         return known[node]
-
-    def split(self, product: Product, keep: Collection[int]) -> Product:
-        """`product` summed over the variables outside `keep`."""
-        result: Product = {}
-        for group in connected(list(product), keep):
-            if len(group) == 1 and product[group[0]] == 1:
-                _divide(result, [(self._summed(group[0], keep), -1)])
-                continue
-            variables = _variables(group)
-            bound = tuple(sorted(v for v in variables if v not in keep))
-            if not bound:
-                _divide(result, [(group[0], -product[group[0]])])
-                continue
-            group.sort(key=_rank)
-            factors = tuple((factor, product[factor]) for factor in group)
-            free = tuple(v for v in variables if v in keep)
-            mentions = tuple(map(_mentions(factors).__getitem__, bound))
-            new = Sum(group[0].position, free, bound, factors, mentions)
-            _divide(result, [(self._sums.setdefault((bound, factors), new), -1)])
-        return result
-
-    def _summed(self, factor: Factor, keep: Collection[int]) -> Factor:
-        """One factor summed over its variables outside `keep`."""
-        bound = tuple(sorted([v for v in factor.variables if v not in keep]))
-        if not bound:
-            return factor
-        free, factors = tuple([v for v in factor.variables if v in keep]), ((factor, 1),)
-        new = Sum(factor.position, free, bound, factors, (1,) * len(bound))
-        return self._sums.setdefault((bound, factors), new)
 
     def __reduce__(self) -> tuple[object, ...]:
         # Sums nest as deeply as the expression, and pickle would recurse through them.
         blocks = [stop - start for start, stop in pairwise(self._firsts)]
         return Reducer, ([symbol.variables for symbol in self.symbols], self.tree.ends, blocks)
+
+
+def _split(product: Product, keep: Collection[int], sums: Sums) -> Product:
+    """`product` summed over the variables outside `keep`."""
+    result: Product = {}
+    for group in connected(list(product), keep):
+        if len(group) == 1 and product[group[0]] == 1:
+            _divide(result, [(_summed(group[0], keep, sums), -1)])
+            continue
+        variables = _variables(group)
+        bound = tuple(sorted(v for v in variables if v not in keep))
+        if not bound:
+            _divide(result, [(group[0], -product[group[0]])])
+            continue
+        group.sort(key=_rank)
+        factors = tuple((factor, product[factor]) for factor in group)
+        free = tuple(v for v in variables if v in keep)
+        mentions = tuple(map(_mentions(factors).__getitem__, bound))
+        new = Sum(group[0].position, free, bound, factors, mentions)
+        _divide(result, [(sums.setdefault((bound, factors), new), -1)])
+    return result
+
+
+def _summed(factor: Factor, keep: Collection[int], sums: Sums) -> Factor:
+    """One factor summed over its variables outside `keep`."""
+    bound = tuple(sorted([v for v in factor.variables if v not in keep]))
+    if not bound:
+        return factor
+    free, factors = tuple([v for v in factor.variables if v in keep]), ((factor, 1),)
+    new = Sum(factor.position, free, bound, factors, (1,) * len(bound))
+    return sums.setdefault((bound, factors), new)
 
 
 def _require_room(tree: Tree) -> None:

@@ -37,9 +37,10 @@ REPEATS = 20
 """How often a query that has come back is expected to run."""
 
 _CACHE_BYTES, _GIANT_PLANS = 2**25, 4
-_SMALL_MODEL = 3e7  # Cells of all cliques, up to which one plan for any evidence is made at once.
+_SMALL_MODEL = 3e7  # Cells of all cliques, up to which one plan serves any evidence.
 _PLANNING = 1.5e5  # What planning costs per operand, in products of a tape that runs in part.
 _PATIENCE = 4  # Times that a query replays the whole model before it gets a plan of its own.
+_USE = 2500  # Loop iterations that each later query counts for, per variable.
 _DENSIFIABLE = 2**24
 
 
@@ -84,7 +85,7 @@ class Engine:
         self.variables, self.source, self.semifield = variables, source, source.semifield
         self.cache: ByteCache[Any] = ByteCache(_CACHE_BYTES, _GIANT_PLANS)
         self._planned = self._planned_operands = 0
-        self._whole_tried = False
+        self._used = self._whole_tried = False
         self._whole_tape: Tape | None = None
         self._log_total: float | None = None
 
@@ -121,9 +122,9 @@ class Engine:
             if picked := self.worth_picking(findings):
                 sets = tuple((i,) for i in self.everything if i not in findings.states)
                 return self.marginals(sets, findings, options), picked
-            # A composition is usually kept, to diagnose case after case. A product is often
-            # solved once.
-            kept = self.source.is_composed and self._quick_cost(()) < _SMALL_MODEL
+            # A composition is usually kept, to diagnose case after case, so a small one is
+            # recorded at once. A product is often solved only once.
+            kept = self.source.is_composed and self._quick_cost(()) < _SMALL_MODEL / 5
             return self._solve("singles", self._whole, findings, options, kept), ()
         except OutOfRangeError:
             return self.logarithmic.singles(findings.logarithmic(), options)
@@ -158,6 +159,7 @@ class Engine:
     def kept(self, key: Hashable, options: Options, make: Callable[[], Kept]) -> Kept:
         """What `make` gives, cached with the options. It must have `nbytes`."""
         slot = self._slot(key, options)
+        self._count_use()
         found = self.cache.get(slot) or make()
         return found if slot is None else self.cache.put(slot, found, found.nbytes)  # type: ignore[union-attr]
 
@@ -218,6 +220,7 @@ class Engine:
         invest: bool = False,
     ) -> Answer:
         slot = self._slot(key, options)
+        self._count_use()
         known = self.cache.get(slot)
         if isinstance(known, Runner):
             runner = known
@@ -232,6 +235,12 @@ class Engine:
                 self.cache.put(slot, runner, runner.nbytes)
             elif slot is not None:
                 self.cache.put(slot, 1, 60 * len(request.need))
+
+    def _count_use(self) -> None:
+        """A model that keeps being asked is worth compiling for, the sooner the larger it is."""
+        if self._used:
+            worth_compiling(_USE * len(self.everything))
+        self._used = True
 
     def _slot(self, key: Hashable, options: Options) -> Hashable | None:
         if not options:

@@ -68,8 +68,20 @@ def bif(name):
     return str(path)
 
 
+@cache
+def load_kernels():
+    """Pay what a process pays once, on models that aren't timed. `process_query` times that."""
+    for model in (random_network(60, 4, 3, 9, 0.5, seed=1), lattice(4, 20), lattice(19, 2)):
+        for _ in range(3):
+            model.posteriors()
+    tc.Model.from_factors(
+        tc.Table(t.to_numpy() * 1e9, t.variables) for t in lattice(9, 2).tables
+    ).posteriors()
+
+
 def networks():
     """Each wanted network's name, file and model."""
+    load_kernels()
     for name in filter(wanted, [*SHARED, *RANDOM]):
         yield name, bif(name), tc.load(bif(name))
 

@@ -12,9 +12,8 @@ from tests.benchmarks.harness import DATA, Row, once, timed, wanted, workload
 from tests.benchmarks.networks import (
     ancestors,
     apart,
-    bif,
     each,
-    lattice,
+    load_kernels,
     networks,
     observable,
     question,
@@ -56,8 +55,6 @@ def agrum_posteriors(path, engine, names, cases):
 
 @functools.cache
 def posteriors_timings():
-    tc.load(bif("hepar2")).sample(10_000)  # Numba is loaded; `whole_process` times that.
-    warmed(tc.load(bif("hepar2")).posteriors, [{}] * 5)
     rows = []
     for name, path, model in networks():
         rng = np.random.default_rng(0)
@@ -343,9 +340,7 @@ def agrum_uai_marginals(path, evidence):
 def uai():
     """All marginals of a competition instance, from file to answer."""
     folder = DATA / "uai" / "mar_pr"
-    for side in (6, 18, 21):  # Every kernel is loaded, on models that aren't timed.
-        lattice(side, 2).posteriors()
-    tc.load(bif("water")).posteriors()
+    load_kernels()
     for path in sorted(folder.glob("*.uai.gz")):
         name = path.name.removesuffix(".uai.gz")
         if wanted(name):
