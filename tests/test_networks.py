@@ -102,6 +102,12 @@ def test_published_model_counts(data, name):
     )
 
 
+def test_an_instance_out_of_reach_is_refused(data):
+    model, evidence = instance(data, "pr_only/log-1.cnf")
+    with pytest.raises(tc.TooLargeError, match="operations"):
+        model.log_total(evidence)
+
+
 def test_a_bayes_file_that_is_not_conditional_is_a_plain_product(data):
     model, evidence = instance(data, "bayes/pedigree1")
     assert model.log_total(evidence) / math.log(10) == pytest.approx(-17.932053, abs=1e-6)
