@@ -35,9 +35,7 @@ Extension = tuple[list[Tensor], Indices]
 _SAMPLES_AT_ONCE = 2**14
 _WORTH_RECORDING = 1e5
 _RETRIES = 12
-_WIDE = (
-    2.0**40
-)  # Cells from which a sparse table is split, to keep its products' keys within 62 bits.
+_WIDE = 2.0**40  # Cells from which a sparse table is split, to keep keys within 62 bits.
 
 
 class Chooser:
@@ -102,7 +100,10 @@ class Chooser:
         self._own = np.flatnonzero(indices < count)
         self._indices = indices[self._own]
         self.nbytes = self._decoder.nbytes
-        self.is_sliced = bool(self._sliced)
+
+    @property
+    def is_sliced(self) -> bool:
+        return bool(self._sliced)
 
     def best(self, findings: Findings) -> tuple[float, Array]:
         """The greatest score, and states that reach it if it is not -inf."""

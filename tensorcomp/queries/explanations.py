@@ -18,7 +18,7 @@ import numpy as np
 
 from tensorcomp.algebra.reduction import Symbol, connected
 from tensorcomp.errors import TensorcompError, TooLargeError
-from tensorcomp.execution.answer import Findings, logarithm
+from tensorcomp.execution.answer import NOTHING, Findings, logarithm
 from tensorcomp.execution.choices import Chooser
 from tensorcomp.execution.runner import weight_vector
 from tensorcomp.kernels.contraction import coalesced, densified
@@ -170,15 +170,13 @@ class Explainer:
             part = members[0]
             if len(members) > 1 or len(scope) < len(part.indices):
                 summing = Engine(variables, Factors(members, semifield))
-                part = coalesced(
-                    summing.marginal(scope, Findings({}, {}), options).parts[0], semifield
-                )
+                part = coalesced(summing.marginal(scope, NOTHING, options).parts[0], semifield)
             factors.append(part.on(tuple(asked[index] for index in part.indices)))
         for index in asked.keys() & findings.states.keys():
             certain = weight_vector(findings, index, variables.by_index[index].size, MAX_SUM)
             factors.append(Dense((asked[index],), certain))
         domains = {variables.names[index]: variables.by_index[index] for index in output}
-        return Engine(Variables(domains, MAX_SUM), Factors(factors, MAX_SUM)), Findings({}, {})
+        return Engine(Variables(domains, MAX_SUM), Factors(factors, MAX_SUM)), NOTHING
 
 
 def _chooser(
